@@ -1,0 +1,1 @@
+"""Arguments, configuration and one small module per command."""

@@ -1,0 +1,1 @@
+"""Reads the outside world into frozen, engine-neutral readings."""

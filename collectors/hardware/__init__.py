@@ -1,0 +1,1 @@
+"""One source per kind of hardware."""

@@ -1,0 +1,33 @@
+"""What the server's own process says about how it was started."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Settings read from an allow-list of flags. None means that the flag was not given, so the default applies."""
+
+    tensor_parallel: int | None = None
+    pipeline_parallel: int | None = None
+    data_parallel: int | None = None
+    split_mode: str | None = None  # how one model is spread over GPUs: "none", "layer", "row" or "tensor"
+    tensor_split: tuple[float, ...] = ()  # each GPU's proportion of the model
+    gpu_layers: int | None = None  # None also for "auto" and "all"
+    cpu_moe_layers: int | None = None  # layers whose routed experts stay in RAM; may exceed the layer count
+    cpu_offload_bytes: int | None = None  # per GPU: weights kept in RAM and streamed over PCIe on every step
+    quantisation: str | None = None
+    key_type: str | None = None  # KV cache precision in the engine's spelling: "q8_0", "fp8", "fp8_e4m3"
+    value_type: str | None = None
+    threads: int | None = None
+    slots: int | None = None
+    shared_kv_pool: bool | None = None
+    sleeps_when_idle: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ServerProcess:
+    """The process on this machine that serves a target."""
+
+    pids: tuple[int, ...]  # the server first, then its descendants
+    folder: str | None  # its working directory, against which a relative model path is read
+    launch: Launch

@@ -1,0 +1,1 @@
+"""Turns readings into snapshots, and runs the polling and the probe."""

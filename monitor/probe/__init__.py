@@ -1,0 +1,1 @@
+"""Sends calibrated prompts and times the replies."""

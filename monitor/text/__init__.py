@@ -1,0 +1,1 @@
+"""Snapshots and results as plain text and JSON."""

@@ -1,0 +1,1 @@
+"""Colour roles, glyph sets and YAML themes."""
