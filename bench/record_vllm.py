@@ -1,0 +1,114 @@
+"""Load a vLLM server on loopback, and save its scrapes with the truth as a capture for the accuracy tests.
+
+    python bench/record_vllm.py PORT STEP_LOG OUT --clients 12 --prompt 100 600 --output 16 48 --seconds 40
+
+STEP_LOG is a file to which the server's worker appends one JSON line per forward pass (see tests/captures/README.md).
+"""
+
+import argparse
+import http.client
+import json
+import lzma
+import random
+import threading
+import time
+from pathlib import Path
+
+FIRST_WORD_ID, LAST_WORD_ID = 300, 30_000
+
+
+class Recording:
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self.started = time.monotonic()
+        self.replies: list[dict] = []
+        self.requests: list[dict] = []
+
+    def now(self) -> float:
+        return round(time.monotonic() - self.started, 4)
+
+    def get(self, path: str) -> str:
+        sent = self.now()
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        connection.request("GET", path)
+        response = connection.getresponse()
+        body = response.read().decode()
+        elapsed = round(self.now() - sent, 4)
+        self.replies.append({"t": sent, "path": path, "status": response.status, "body": body, "elapsed": elapsed})
+        return body
+
+    def complete(self, prompt: list[int], output_tokens: int) -> None:
+        body = {"prompt": prompt, "max_tokens": output_tokens, "ignore_eos": True, "temperature": 0, "stream": True}
+        body["stream_options"] = {"include_usage": True}
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)
+        started, chunk_times, usage = self.now(), [], {}
+        connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})
+        for line in connection.getresponse():
+            if line.startswith(b"data: {"):
+                event = json.loads(line[6:])
+                usage = event.get("usage") or usage
+                chunk_times += [self.now()] if event["choices"] else []
+        self.requests.append(
+            {
+                "start_t": started,
+                "first_token_t": chunk_times[0],
+                "end_t": self.now(),
+                "prompt_tokens": usage["prompt_tokens"],
+                "cached_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0),
+                "output_tokens": usage["completion_tokens"],
+                "outcome": "ok",
+                "chunk_t": chunk_times,
+            }
+        )
+
+
+def run_client(recording: Recording, args: argparse.Namespace) -> None:
+    draw = random.Random()
+    time.sleep(1.5 + draw.random())
+    while recording.now() < args.seconds:
+        prompt = [draw.randint(FIRST_WORD_ID, LAST_WORD_ID) for _ in range(draw.randint(*args.prompt))]
+        recording.complete(prompt, draw.randint(*args.output))
+        time.sleep(draw.uniform(0, 2 * args.pause))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("port", type=int)
+    parser.add_argument("step_log", type=Path)
+    parser.add_argument("out", type=Path, help="written as OUT.jsonl.xz and OUT.truth.json.xz")
+    parser.add_argument("--clients", type=int, default=12)
+    parser.add_argument("--prompt", type=int, nargs=2, default=(100, 600), metavar=("LOW", "HIGH"))
+    parser.add_argument("--output", type=int, nargs=2, default=(16, 48), metavar=("LOW", "HIGH"))
+    parser.add_argument("--pause", type=float, default=0, help="a client's mean pause between requests")
+    parser.add_argument("--seconds", type=float, default=40, help="no request starts after this")
+    parser.add_argument("--server-flags", default="", help="noted in the truth file")
+    args = parser.parse_args()
+
+    recording = Recording(args.port)
+    version = json.loads(recording.get("/version"))["version"]
+    model = json.loads(recording.get("/v1/models"))["data"][0]["id"]
+    clients = [threading.Thread(target=run_client, args=(recording, args)) for _ in range(args.clients)]
+    for client in clients:
+        client.start()
+    idle_polls = 0
+    while idle_polls < 2:
+        idle_polls += not any(client.is_alive() for client in clients)
+        recording.get("/metrics")
+        time.sleep(1 - recording.now() % 1)
+
+    logged = map(json.loads, args.step_log.read_text().splitlines())
+    steps = [
+        step | {"t": round(step["t"] - recording.started, 4), "dur": round(step["dur"], 4)}
+        for step in logged
+        if step["t"] > recording.started
+    ]
+    truth = {"scenario": args.out.name, "engine": f"vllm {version}", "model": model, "events": []}
+    truth |= {"server_flags": args.server_flags, "requests": recording.requests, "steps": steps}
+    with lzma.open(f"{args.out}.jsonl.xz", "wt") as out:
+        out.writelines(json.dumps(reply) + "\n" for reply in recording.replies)
+    with lzma.open(f"{args.out}.truth.json.xz", "wt") as out:
+        json.dump(truth, out)
+
+
+if __name__ == "__main__":
+    main()

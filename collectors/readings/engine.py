@@ -1,0 +1,122 @@
+"""One look at an inference server, in the same terms whatever its engine. What it does not expose is None."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from phasetop.collectors.readings.process import Launch
+
+ENGINE_NAMES = ("vllm", "sglang", "llamacpp", "ollama", "tgi", "trtllm", "lmdeploy", "openai")
+
+Status = Literal["ok", "loading", "sleeping", "stale", "down", "unauthorized", "no_metrics"]
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram:
+    """Observations since the server started. With no edges, only their mean is known."""
+
+    sum: float
+    count: float
+    edges: tuple[float, ...] = ()  # finite upper edges, ascending
+    cumulative: tuple[float, ...] = ()  # observations at or under each edge
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """Totals that only grow. A fall in any of them means that the server restarted."""
+
+    generated_tokens: float | None = None  # counted as they are made, unless the reading says otherwise
+    prompt_tokens_computed: float | None = None
+    prompt_tokens_cached: float | None = None
+    prompt_tokens_admitted: float | None = None  # cached or not, counted when their prefill begins
+    steps: float | None = None  # forward passes
+    sequence_steps: float | None = None  # one for each request in each step that gave it a token
+    prefill_busy_s: float | None = None  # engine time, which concurrent requests do not multiply
+    decode_busy_s: float | None = None
+    decode_steps: float | None = None  # the steps within `decode_busy_s`
+    preemptions: float | None = None
+    drafts: float | None = None
+    draft_tokens: float | None = None
+    accepted_tokens: float | None = None
+    read_bytes: float | None = None  # the engine's own estimate, per GPU
+
+
+@dataclass(frozen=True, slots=True)
+class Latencies:
+    """Distributions since the server started. Times are per request, so concurrent requests overlap."""
+
+    ttft: Histogram | None = None
+    itl: Histogram | None = None  # gaps between a request's outputs
+    queue: Histogram | None = None
+    prefill: Histogram | None = None
+    decode: Histogram | None = None
+    step_tokens: Histogram | None = None  # a step's output tokens, plus the prompts that it finished
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One place in the batch of an engine that has a fixed number of them."""
+
+    index: int
+    phase: Literal["idle", "prefill", "decode"]
+    context_limit: int | None = None
+    context_tokens: int | None = None
+    cached_tokens: int | None = None
+    generated_tokens: int | None = None
+    tokens_per_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    """One scheduler with its own batch and KV pool. Data parallelism puts several behind one URL."""
+
+    name: str = ""
+    running: float | None = None
+    waiting: float | None = None
+    kv_occupancy: float | None = None
+    kv_pool_tokens: float | None = None
+    context_tokens: float | None = None  # held by the running requests
+    cache_hit_rate: float | None = None  # only from an engine that has no counters for it
+    tokens_per_step: float | None = None  # likewise, under speculation
+    counters: Counters = Counters()
+    latencies: Latencies = Latencies()
+    slots: tuple[Slot, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ServerInfo:
+    """What is read once, and again after a restart."""
+
+    engine: str  # one of ENGINE_NAMES
+    title: str  # as its makers write it
+    version: str | None = None
+    model: str | None = None  # the id that requests use
+    other_models: tuple[str, ...] = ()
+    model_path: str | None = None  # on the server's machine, or a hub id
+    context_limit: int | None = None  # of one request
+    weight_bytes: int | None = None
+    parameters: int | None = None
+    gpu_share: float | None = None  # of the model's memory, where the engine says
+    device: str | None = None  # where the engine names its accelerator
+    launch: Launch = Launch()  # as far as the server itself tells
+
+
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    """How this server's figures fall short of their definitions. Figures go by their JSON names."""
+
+    missing: tuple[tuple[str, str], ...] = ()  # figure, and why, with the way to get it
+    estimated: frozenset[str] = frozenset()
+    itl_is_per_step: bool = False  # one gap may deliver several tokens
+    steps_may_repeat: bool = False  # each API server may count the same step
+
+
+@dataclass(frozen=True, slots=True)
+class EngineReading:
+    time_s: float
+    status: Status
+    message: str | None = None
+    info: ServerInfo | None = None
+    replicas: tuple[Replica, ...] = ()
+    run_id: str | None = None  # changes when the server restarts, where it can tell
+    quirks: Quirks = Quirks()
+    in_long_batch: bool = False  # alive, but its figures wait behind the running batch
