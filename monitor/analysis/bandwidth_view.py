@@ -37,6 +37,7 @@ class BandwidthView:
     weight_bytes: float | None = None  # read per step
     kv_bytes: float | None = None  # read per step; None where the context is unknown
     ceiling_tokens_per_s: float | None = None  # for each stream, at this batch and context
+    compute_bound: bool = False  # at this batch the FLOPs, not the bytes, set `ceiling_tokens_per_s`
     healthy_band: tuple[float, float] | None = None  # shares of the ceiling
     prefill_flops_per_s: float | None = None
     prefill_utilisation: float | None = None
