@@ -1,21 +1,121 @@
 """Find a model's shape from the best source that the hints lead to."""
 
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from phasetop.collectors.models.blueprint import to_shape
+from phasetop.collectors.models.blueprint import Blueprint, to_shape
 from phasetop.collectors.models.error import ModelError
-from phasetop.collectors.models.gguf_model import read_gguf
-from phasetop.collectors.models.ollama import read_show
+from phasetop.collectors.models.folder import read_path
+from phasetop.collectors.models.hub_cache import cache_folder, find_snapshot, hub_id_in
+from phasetop.collectors.models.known import from_table
+from phasetop.collectors.models.names import from_name
+from phasetop.collectors.models.ollama import read_show, with_details
+from phasetop.collectors.models.precision import same_size, with_kv_type, with_weight_format
+from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.model import ModelHints, ModelShape
 
 __all__ = ["ModelError", "find_shape"]
 
+MAX_PATH_CHARS = 4096
+_LOOKS_LIKE_PATH = re.compile(r"^[/~.]|^[A-Za-z]:\\|\.(gguf|json|safetensors)$")
 
-def find_shape(hints: ModelHints) -> ModelShape:
-    if hints.given:
-        return to_shape(read_gguf(Path(hints.given)))
-    if hints.path and hints.local:
-        return to_shape(read_gguf(Path(hints.folder or "", hints.path)))
+
+def find_shape(hints: ModelHints, environment: Mapping[str, str] = os.environ) -> ModelShape:
+    """Raise ModelError if no source knows the model. This reads files, so call it off the UI thread."""
     if hints.ollama_show:
-        return to_shape(read_show(hints.ollama_show, hints.name or "the model"))
-    raise ModelError("The server does not say which model it runs. Give it with --model.")
+        hints = with_details(hints, hints.ollama_show)
+    model = _given(hints.given, hints, environment) if hints.given else _served(hints, environment)
+    return with_kv_type(to_shape(with_weight_format(model, hints)), model.kv_type, hints)
+
+
+def _given(given: str, hints: ModelHints, environment: Mapping[str, str]) -> Blueprint:
+    """What the user named is read or refused: never replaced by a guess."""
+    shown = plain_text(given, 120)
+    model = _at_path(os.path.expanduser(given), None, hints)  # noqa: PTH111 (Path's raises on an unknown user)
+    if model is None and _LOOKS_LIKE_PATH.search(given):
+        raise ModelError(f"There is no file or folder {shown}. Check the path given with --model.")
+    model = model or _in_cache(given, hints, environment) or from_table(given) or from_name(given)
+    if model is None:
+        raise ModelError(
+            f"'{shown}' is no file, cached download or known model. "
+            "Give its GGUF file or config.json, or a name with its size, such as Qwen3-30B-A3B."
+        )
+    return model
+
+
+def _served(hints: ModelHints, environment: Mapping[str, str]) -> Blueprint:
+    problem = None
+    for source in _exact_sources(hints, environment):
+        try:
+            if model := source():
+                return model
+        except ModelError as error:
+            problem = problem or error
+
+    names = [name for text in (hints.path, hints.name) if text for name in _names_in(text)]
+    model = next((model for name in names if (model := from_table(name)) and same_size(model, hints)), None)
+    if model and problem:
+        return replace(model, notes=("its files cannot be read, so the sizes come from its name", *model.notes))
+    if problem and not (hints.ollama_show and hints.parameters):
+        raise problem
+    model = model or _from_names(names, hints)
+    if model is None and names:
+        raise ModelError(f"The size of '{plain_text(names[0], 60)}' is unknown. Give its file or name with --model.")
+    if model is None:
+        raise ModelError("The server does not say which model it runs. Give it with --model.")
+    return model
+
+
+def _exact_sources(hints: ModelHints, environment: Mapping[str, str]) -> Iterator[Callable[[], Blueprint | None]]:
+    if hints.path and hints.local:
+        yield partial(_at_path, hints.path, hints.folder, hints)
+    if hints.ollama_show:
+        yield partial(read_show, hints.ollama_show, hints.name or "the model")
+    for text in (hints.path, hints.name):
+        if text:
+            yield partial(_in_cache, text, hints, environment)
+
+
+def _from_names(names: list[str], hints: ModelHints) -> Blueprint | None:
+    if hints.parameters:
+        # Any of the names may hold the active count, or betray a mixture of experts.
+        model = from_name(" ".join(names), hints.parameters)
+        return replace(model, name=names[0] if names else "the model") if model else None
+    return next((model for name in names if (model := from_name(name))), None)
+
+
+def _names_in(text: str) -> list[str]:
+    """The names that a path or an id may carry: a file's own, then its repository's or its folder's."""
+    parts = re.split(r"[/\\]", text[:MAX_PATH_CHARS].rstrip("/\\"))
+    if hub_id := hub_id_in(text[:MAX_PATH_CHARS]):
+        return [parts[-1], hub_id] if text.endswith(".gguf") else [hub_id]
+    return [parts[-1], "/".join(parts[-2:])] if len(parts) > 1 else parts
+
+
+def _at_path(text: str, folder: str | None, hints: ModelHints) -> Blueprint | None:
+    path = Path(folder or "", text)
+    # Unlike Path's, this test is simply False for a name too long, a NUL or a folder that is not ours to enter.
+    if not os.path.exists(path):  # noqa: PTH110
+        return None
+    try:
+        return read_path(path, hints.quantisation)
+    except OSError as error:
+        raise ModelError(f"Cannot read the model's folder ({error.strerror}). Give a copy with --model.") from error
+
+
+def _in_cache(text: str, hints: ModelHints, environment: Mapping[str, str]) -> Blueprint | None:
+    hub_id, _, label = (hub_id_in(text[:MAX_PATH_CHARS]) or text).partition(":")
+    try:
+        snapshot = find_snapshot(hub_id, cache_folder(environment))
+        if snapshot is None or not (any(snapshot.glob("config.json")) or any(snapshot.rglob("*.gguf"))):
+            return None
+        wanted = Path(text).name if text.endswith(".gguf") else label
+        if wanted and not any(wanted.lower() in file.name.lower() for file in snapshot.rglob("*.gguf")):
+            return None  # the cache holds another quantisation than the one served
+        return read_path(snapshot, wanted or hints.quantisation)
+    except OSError:
+        return None  # another user's cache is no fault of the model's

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
-from phasetop.collectors.models.blueprint import Blueprint
+from phasetop.collectors.models.blueprint import MAX_PARAMETERS, Blueprint
 from phasetop.collectors.models.fields import MAX_SIZE, Fields
 from phasetop.collectors.models.formats import GGML_BITS
 from phasetop.collectors.models.gguf_header import MAX_RANK, MAX_TENSORS, Header, Tensor
 from phasetop.collectors.models.gguf_model import from_header
 from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.readings.model import ModelHints
 
 ORIGIN = "Ollama's description of the model"
 
@@ -22,26 +24,19 @@ def read_show(reply: Mapping[str, object], name: str) -> Blueprint:
     return from_header(Header(dict(show.section("model_info").values), tensors), name, "Ollama", ORIGIN)
 
 
-def as_config(reply: Mapping[str, object]) -> dict[str, object]:
-    """The keys under their config.json names, for older versions of Ollama, which list no tensors."""
-    info = Fields(reply, ORIGIN).section("model_info")
-    architecture = info.text("general.architecture")
-    names = {
-        "hidden_size": "embedding_length",
-        "num_hidden_layers": "block_count",
-        "intermediate_size": "feed_forward_length",
-        "num_attention_heads": "attention.head_count",
-        "num_key_value_heads": "attention.head_count_kv",
-        "head_dim": "attention.key_length",
-        "vocab_size": "vocab_size",
-        "max_position_embeddings": "context_length",
-        "num_experts": "expert_count",
-        "num_experts_per_tok": "expert_used_count",
-        "moe_intermediate_size": "expert_feed_forward_length",
-        "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
-    }
-    config = {name: value for name, key in names.items() if (value := info.values.get(f"{architecture}.{key}"))}
-    return {"model_type": architecture, **config}
+def with_details(hints: ModelHints, reply: Mapping[str, object]) -> ModelHints:
+    """Add the reply's summary, which is all there is to go on where an older Ollama lists no tensors."""
+    show = Fields(reply, ORIGIN)
+    info = show.section("model_info")
+    count = info.values.get("general.parameter_count")
+    # Without tensors, a mixture of experts cannot be sized from its total.
+    dense = not info.values.get(f"{info.text('general.architecture')}.expert_count")
+    parameters = count if dense and isinstance(count, int) and 0 < count < MAX_PARAMETERS else None
+    return replace(
+        hints,
+        parameters=hints.parameters or parameters,
+        quantisation=hints.quantisation or show.section("details").text("quantization_level") or None,
+    )
 
 
 def _tensor(entry: object, show: Fields) -> Tensor:

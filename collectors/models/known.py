@@ -1,0 +1,53 @@
+"""A small table of well-known models, for when none of their files is within reach."""
+
+import json
+import re
+from dataclasses import replace
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from phasetop.collectors.models.blueprint import Blueprint
+from phasetop.collectors.models.config_model import from_config
+from phasetop.collectors.models.fields import Fields
+from phasetop.collectors.models.names import words
+
+# The table's short columns, under their config.json names.
+COLUMNS = (
+    "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "head_dim",
+    "vocab_size", "max_position_embeddings",
+)  # fmt: skip
+# Words that can stand inside a name without changing the model's sizes.
+_NEUTRAL = ("meta", "instruct", "chat", "it", "base", "hf")
+# A name that goes on in one of these ways belongs to another model: a larger one, or a pruned one, or a draft.
+_ANOTHER_MODEL = re.compile(r"a?\d+(\.\d+)?b|reap|distill|eagle\d?|draft|dflash|pruned|lite|flash|mini|tiny")
+
+
+@cache
+def known_models() -> list[dict[str, Any]]:
+    table: list[dict[str, Any]] = json.loads(
+        resources.files(__package__).joinpath("known_models.json").read_text(encoding="utf-8")
+    )
+    return table
+
+
+def from_table(name: str) -> Blueprint | None:
+    """The entry whose name appears in `name` as whole words; the longest, if several do."""
+    parts = [word for word in words(name) if word not in _NEUTRAL]
+    runs = {
+        "".join(parts[start:end]): end
+        for start in range(len(parts))
+        for end in range(start + 1, min(start + 8, len(parts)) + 1)
+    }
+    matches = [
+        (len(key), entry)
+        for entry in known_models()
+        for alias in entry["names"]
+        if (key := "".join(words(alias))) in runs and not any(map(_ANOTHER_MODEL.fullmatch, parts[runs[key] :]))
+    ]
+    if not matches:
+        return None
+    entry = max(matches, key=lambda match: match[0])[1]
+    config = {"model_type": entry["family"], **dict(zip(COLUMNS, entry["sizes"], strict=True)), **entry.get("more", {})}
+    model = from_config(Fields(config, "The model table"), name, "model table")
+    return replace(model, precision_assumed=True)
