@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from phasetop.collectors.readings.hardware import DeviceProcess, PcieLink
+
 Severity = Literal["info", "warning", "critical"]
 
 
@@ -15,6 +17,27 @@ class Throttle:
     severity: Severity
     time_share: float | None = None
     clock_lost_share: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HostLoad:
+    """How the CPU and RAM are treating the target's processes, as means over the window."""
+
+    cores: int  # logical
+    physical_cores: int | None = None
+    numa_nodes: int | None = None
+    allowed_cpus: int | None = None  # the server's affinity
+    quota_cores: float | None = None
+    quota_hit_share: float | None = None
+    server_cores: float | None = None
+    other_cores: float | None = None  # kept busy by everything else
+    waiting_cores: float | None = None  # run-queue wait of the server's threads, in seconds per second
+    resident_bytes: int | None = None
+    resident_growth_bytes_per_s: float | None = None  # high while a model loads
+    major_faults_per_s: float | None = None
+    swap_in_bytes_per_s: float | None = None  # this and the next two are for the whole machine
+    reread_bytes_per_s: float | None = None
+    memory_stall_share: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +68,16 @@ class DeviceView:
     throttling_missing: str | None = None  # why it cannot be read
     details: tuple[tuple[str, str], ...] = ()  # further (label, text) pairs for larger screens
     age_s: float | None = None  # set once the reading is stale
+    # How `serving` was decided: by the user, from a process list, or as a guess from the memory in use.
+    serving_basis: Literal["user", "process", "guess"] | None = None
+    measured_source: str | None = None  # "GPM", or "DCGM", whose figure may be 30 s old
+    mean_busy_share: float | None = None  # over the window; `busy_share` is the latest
+    memory_busy_share: float | None = None  # over the window; share of time with any access, not bandwidth
+    server_memory_bytes: int | None = None  # held on it by the target's processes
+    other_processes: tuple[DeviceProcess, ...] = ()  # known to compute on it and not to be the target's
+    spilled_bytes: int | None = None  # system RAM in use by a card that has memory of its own
+    link_under_load: PcieLink | None = None  # an idle card narrows its link, so only a busy one's is given
+    host_load: HostLoad | None = None  # on the host only
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,137 @@
+"""The device table: memory, bandwidth and peak compute by name or PCI id.
+
+Where one name has several rows, the first in `devices.csv` is what people usually mean by it.
+"""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import cache
+from importlib.resources import files
+
+from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.readings.hardware import DeviceSpec
+
+TABLE_SOURCE = "device table"
+
+_BRANDING = re.compile(
+    r"\((r|tm)\)|nvidia|geforce|rtx|tesla|jetson|radeon|instinct|intel|apple|graphics|edition|generation"
+    r"|(?<![a-z])(amd|rx|arc|gpu|cores?)(?![a-z])"
+)
+_SPELLINGS = (
+    (re.compile(r"mobile|notebook"), "laptop"),
+    (re.compile(r"(sxm|hbm)(\de?)?"), r"\1 "),
+    (re.compile(r"(?<![a-z\d])(\d+) ?(gib|gb|g)\b"), r"\1gb"),
+)
+_WORD = re.compile(r"\d+gb|gddr\dx?|[a-z]+|\d+")
+# Words that pick among a product's variants. Any other word ("ti", "laptop", "max") makes it another product.
+_QUALIFIER = re.compile(r"\d+gb|sxm|pcie|hbm|blackwell|workstation")
+_MEMORY_TOLERANCE = 0.2  # drivers report less than the nominal size
+
+
+class UnknownDevice(Exception):
+    """The name is not in the table."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    spec: DeviceSpec
+    product: str  # the name without its variant
+    shared_memory: bool
+    pci_ids: tuple[str, ...]  # vendor:device, or vendor:device:revision
+    spellings: tuple[frozenset[str], ...]  # a name must hold all the words of one of these
+    optional_words: frozenset[str]
+
+    def answers_to(self, words: frozenset[str]) -> bool:
+        return any(needed <= words <= needed | self.optional_words for needed in self.spellings)
+
+
+def find_device(name: str) -> DeviceSpec:
+    """The device that a user means by `name`."""
+    words = _words(name)
+    for row in rows():
+        if row.answers_to(words):
+            return row.spec
+    close = _suggestions(words)
+    hint = f"Did you mean {' or '.join(close)}?" if close else "Names look like 'RTX 4090', 'H100' or 'M3 Max'."
+    raise UnknownDevice(
+        f"The device table has no '{plain_text(name, 60)}'. {hint} For any other device, give --bandwidth in GB/s."
+    )
+
+
+def row_for_name(name: str, memory_bytes: int | None = None) -> Row | None:
+    """The row for a name that a driver reports, or None if it could be one of several with different bandwidths."""
+    words = _words(name)
+    matches = [row for row in rows() if row.answers_to(words)]
+    return _settle([row for row in matches if _words(row.product) == words] or matches, memory_bytes)
+
+
+def row_for_pci(pci_id: str, revision: str | None, memory_bytes: int | None = None) -> Row | None:
+    """The row for a card that sysfs gives no name for. AMD sells one chip as several cards, told apart by revision."""
+
+    def fits(listed: str) -> bool:
+        return listed.startswith(pci_id) if revision is None else listed in (pci_id, f"{pci_id}:{revision}")
+
+    return _settle([row for row in rows() if any(map(fits, row.pci_ids))], memory_bytes)
+
+
+@cache
+def rows() -> tuple[Row, ...]:
+    text = files("phasetop.collectors.hardware").joinpath("devices.csv").read_text(encoding="utf-8")
+    return tuple(_row(cells) for cells in csv.DictReader(text.splitlines()))
+
+
+def _row(cells: dict[str, str]) -> Row:
+    name, variant, memory_gib = cells["name"], cells["variant"], cells["memory_gib"]
+    spellings = [_words(spelling) for spelling in (name, *cells["aliases"].split("|")) if spelling]
+    qualifiers = frozenset(word for word in spellings[0] if _QUALIFIER.fullmatch(word))
+    return Row(
+        spec=DeviceSpec(
+            name=f"{name} ({variant})" if variant else name,
+            memory_bytes=int(memory_gib) << 30 if memory_gib else None,
+            ceiling_bytes_per_s=float(cells["bandwidth_gb_per_s"]) * 1e9,
+            peak_flops_per_s=float(cells["dense_tflops"]) * 1e12 if cells["dense_tflops"] else None,
+            hardware_class=cells["hardware_class"] or None,
+            source=cells["bandwidth_source"],
+        ),
+        product=name,
+        shared_memory=bool(cells["shared_memory"]),
+        pci_ids=tuple(cells["pci_ids"].split()),
+        spellings=tuple(words - qualifiers for words in spellings),
+        optional_words=qualifiers | _words(variant) | {f"{memory_gib}gb"},
+    )
+
+
+def _words(name: str) -> frozenset[str]:
+    text = _BRANDING.sub(" ", name.lower().replace("_", " "))
+    for pattern, spelling in _SPELLINGS:
+        text = pattern.sub(spelling, text)
+    return frozenset(_WORD.findall(text))
+
+
+def _settle(candidates: Sequence[Row], memory_bytes: int | None) -> Row | None:
+    if len(candidates) > 1 and memory_bytes:
+        candidates = [
+            row
+            for row in candidates
+            if row.spec.memory_bytes is None or abs(memory_bytes / row.spec.memory_bytes - 1) < _MEMORY_TOLERANCE
+        ]
+    if len({row.spec.ceiling_bytes_per_s for row in candidates}) != 1:
+        return None
+    first = candidates[0]
+    if len({row.spec.peak_flops_per_s for row in candidates}) == 1:
+        return first
+    # The bandwidth is certain although the exact product is not.
+    products = " or ".join(dict.fromkeys(row.product for row in candidates))
+    return replace(first, product=products, spec=replace(first.spec, name=products, peak_flops_per_s=None))
+
+
+def _suggestions(words: frozenset[str]) -> list[str]:
+    def likeness(spelling: frozenset[str]) -> float:
+        return SequenceMatcher(None, " ".join(sorted(words))[:100], " ".join(sorted(spelling))).ratio()
+
+    scored = [(max(map(likeness, row.spellings)), row.product) for row in rows()]
+    scored.sort(key=lambda pair: -pair[0])
+    return list(dict.fromkeys(product for score, product in scored if score >= 0.5))[:3]

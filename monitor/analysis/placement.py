@@ -1,0 +1,83 @@
+"""Which accelerators a target's model runs on."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from phasetop.collectors.readings.hardware import DeviceProcess, DeviceReading, DeviceSpec, Partition
+
+Basis = Literal["user", "process", "guess"]
+
+_MODEL_BYTES = 1 << 30  # less may be no more than a CUDA context, the desktop or the driver's reserve
+_OPENED_ONLY_BYTES = 64 << 20
+_SIDE_CONTEXT_SHARE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """What is known about where a target runs."""
+
+    pids: tuple[int, ...] = ()  # the server's processes
+    local: bool = False  # this machine's hardware counts for it
+    gpus: tuple[int, ...] = ()  # --gpu
+    device: DeviceSpec | None = None  # --device
+    bandwidth_bytes_per_s: float | None = None  # --bandwidth, for each device
+
+
+def serving_devices(devices: Sequence[DeviceReading], placement: Placement) -> tuple[list[DeviceReading], Basis]:
+    """The devices that hold the model, and how that is known. None of them means that it runs on the CPU."""
+    if placement.gpus:
+        return [device for device in devices if device.index in placement.gpus], "user"
+    if holders := _holders(devices, placement.pids):
+        return holders, "process"
+    # In a container or under WSL the driver's pids are not ours, so look for memory that nobody else accounts for.
+    possible = [device for device in devices if _may_hold_model(device, placement.pids)]
+    return [device for device in possible if not device.memory_is_shared] or possible, "guess"
+
+
+def own_processes(device: DeviceReading, pids: Collection[int]) -> list[DeviceProcess]:
+    return [process for process in device.processes or () if process.pid in pids]
+
+
+def other_processes(device: DeviceReading, pids: Collection[int]) -> list[DeviceProcess]:
+    """Those that are certainly not the server's."""
+    # With no pids to compare, any process that computes might be the server.
+    named = [process for process in device.processes or () if process.name is not None and process.pid not in pids]
+    return [process for process in named if pids or not process.computes]
+
+
+def held_bytes(device: DeviceReading, pids: Collection[int]) -> int | None:
+    sizes = [process.memory_bytes for process in own_processes(device, pids) if process.memory_bytes is not None]
+    return sum(sizes) if sizes else None
+
+
+def serving_partitions(device: DeviceReading, pids: Collection[int]) -> list[Partition]:
+    """The MIG instances that the server uses, or none where that cannot be told."""
+    used = {process.partition for process in own_processes(device, pids)}
+    if own := [partition for partition in device.partitions if partition.id in used]:
+        return own
+    filled = [partition for partition in device.partitions if (partition.memory_used_bytes or 0) >= _MODEL_BYTES]
+    possible = filled or list(device.partitions)
+    return possible if len(possible) == 1 else []
+
+
+def _holders(devices: Sequence[DeviceReading], pids: Collection[int]) -> list[DeviceReading]:
+    opened = [(device, held_bytes(device, pids)) for device in devices if own_processes(device, pids)]
+    most = max((held or 0 for _, held in opened), default=0)
+    # An engine opens every card that it can see, and leaves a context on those that it does not use.
+    least = max(min(_MODEL_BYTES, most * _SIDE_CONTEXT_SHARE), _OPENED_ONLY_BYTES)
+    holders = [device for device, held in opened if held is None or held >= least]
+    filled = [device for device in holders if (device.memory_used_bytes or 0) >= _MODEL_BYTES]
+    return holders if most else filled or holders  # Windows gives no memory per process
+
+
+def _may_hold_model(device: DeviceReading, pids: Collection[int]) -> bool:
+    if device.asleep or (pids and device.absent_pids.issuperset(pids)):
+        return False
+    if device.memory_is_shared:  # its use says nothing, so tell a machine built for this from a laptop's display chip
+        return device.ceiling_bytes_per_s is not None
+    others = other_processes(device, pids)
+    unknown = [process for process in device.processes or () if process not in others and process.pid not in pids]
+    if device.memory_used_bytes is None or any(process.computes for process in unknown):
+        return True
+    return device.memory_used_bytes - sum(process.memory_bytes or 0 for process in others) >= _MODEL_BYTES
