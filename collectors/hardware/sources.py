@@ -1,9 +1,13 @@
 """The sources of hardware readings on this machine."""
 
+import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from phasetop.collectors.hardware.apple import AppleSource
+from phasetop.collectors.hardware.drm import DrmSource
 from phasetop.collectors.hardware.host import HostSource
 from phasetop.collectors.hardware.nvidia import NvidiaSource
 from phasetop.collectors.readings.hardware import HardwareReading
@@ -20,9 +24,27 @@ def local_sources(
     server_pids: Callable[[], frozenset[int]], *, gpu_counters: bool = True
 ) -> tuple[HardwareSource, ...]:
     """Nothing is opened until a source's first `read`. `gpu_counters` off leaves NVIDIA's GPM counters alone."""
-    return (NvidiaSource(gpu_counters=gpu_counters), HostSource(server_pids))
+    if sys.platform == "darwin":
+        return (AppleSource(), HostSource(server_pids))
+    return (NvidiaSource(gpu_counters=gpu_counters), DrmSource(server_pids), HostSource(server_pids))
 
 
-def read_once() -> tuple[HardwareReading, ...]:
+def read_once(sources: Sequence[HardwareSource] | None = None, timeout_s: float = 8.0) -> tuple[HardwareReading, ...]:
     """One look at everything, for what needs no second one: names, sizes and ceilings."""
-    return tuple(source.read(time.monotonic()) for source in local_sources(frozenset, gpu_counters=False))
+    sources = local_sources(frozenset, gpu_counters=False) if sources is None else sources
+    start_s = time.monotonic()
+    readings: dict[str, HardwareReading] = {}
+
+    def read(source: HardwareSource) -> None:
+        readings[source.name] = source.read(start_s)
+
+    threads = [threading.Thread(target=read, args=(source,), daemon=True) for source in sources]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(start_s + timeout_s - time.monotonic(), 0))
+    return tuple(
+        readings.get(source.name)
+        or HardwareReading(source.name, start_s, problem=f"The {source.name} did not answer. Check dmesg.")
+        for source in sources
+    )

@@ -32,7 +32,7 @@ def serving_devices(devices: Sequence[DeviceReading], placement: Placement) -> t
         return holders, "process"
     # In a container or under WSL the driver's pids are not ours, so look for memory that nobody else accounts for.
     possible = [device for device in devices if _may_hold_model(device, placement.pids)]
-    return [device for device in possible if not device.memory_is_shared] or possible, "guess"
+    return _dedicated_first(possible), "guess"
 
 
 def own_processes(device: DeviceReading, pids: Collection[int]) -> list[DeviceProcess]:
@@ -67,8 +67,15 @@ def _holders(devices: Sequence[DeviceReading], pids: Collection[int]) -> list[De
     # An engine opens every card that it can see, and leaves a context on those that it does not use.
     least = max(min(_MODEL_BYTES, most * _SIDE_CONTEXT_SHARE), _OPENED_ONLY_BYTES)
     holders = [device for device, held in opened if held is None or held >= least]
+    if most:
+        return holders
+    # Windows and ROCm give no memory per process.
     filled = [device for device in holders if (device.memory_used_bytes or 0) >= _MODEL_BYTES]
-    return holders if most else filled or holders  # Windows gives no memory per process
+    return _dedicated_first(filled or holders)
+
+
+def _dedicated_first(devices: list[DeviceReading]) -> list[DeviceReading]:
+    return [device for device in devices if not device.memory_is_shared] or devices
 
 
 def _may_hold_model(device: DeviceReading, pids: Collection[int]) -> bool:

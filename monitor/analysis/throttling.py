@@ -86,6 +86,7 @@ _RULES = {
     "hardware_slowdown": _Rule("hardware slowdown", "critical", _always),
     "thermal": _Rule("thermal", "warning", _is_loaded_or_hot),
     "hotspot_thermal": _Rule("hotspot thermal", "warning", _has_hot_spot),
+    "thermal_pressure": _Rule("running warm", "info", is_loaded),
     "power_cap": _Rule("power cap", "info", _is_at_cap),
     "current_limit": _Rule("current limit", "info", _is_at_cap),
     "clock_setting": _Rule("clocks set low", "info", is_loaded, least_clock_loss=0.1),
