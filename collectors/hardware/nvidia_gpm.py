@@ -38,7 +38,8 @@ class DramMeter:
         calls = self._calls
         if self._partition is None:
             return calls.call("nvmlGpmSampleGet", calls.handle, sample) is not None
-        return calls.call("nvmlGpmMigSampleGet", calls.handle, self._partition, sample) is not None
+        key = ("nvmlGpmMigSampleGet", self._partition)  # one instance's refusal says nothing of the others
+        return calls.call("nvmlGpmMigSampleGet", calls.handle, self._partition, sample, key=key) is not None
 
     def _compare(self, older: object, newer: object) -> float | None:
         nvml = self._calls.nvml

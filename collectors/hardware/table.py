@@ -113,11 +113,8 @@ def _words(name: str) -> frozenset[str]:
 
 def _settle(candidates: Sequence[Row], memory_bytes: int | None) -> Row | None:
     if len(candidates) > 1 and memory_bytes:
-        candidates = [
-            row
-            for row in candidates
-            if row.spec.memory_bytes is None or abs(memory_bytes / row.spec.memory_bytes - 1) < _MEMORY_TOLERANCE
-        ]
+        gaps = [abs(memory_bytes / (row.spec.memory_bytes or memory_bytes) - 1) for row in candidates]
+        candidates = [row for row, gap in zip(candidates, gaps, strict=True) if gap == min(gaps) < _MEMORY_TOLERANCE]
     if len({row.spec.ceiling_bytes_per_s for row in candidates}) != 1:
         return None
     first = candidates[0]
@@ -130,7 +127,8 @@ def _settle(candidates: Sequence[Row], memory_bytes: int | None) -> Row | None:
 
 def _suggestions(words: frozenset[str]) -> list[str]:
     def likeness(spelling: frozenset[str]) -> float:
-        return SequenceMatcher(None, " ".join(sorted(words))[:100], " ".join(sorted(spelling))).ratio()
+        matcher = SequenceMatcher(None, " ".join(sorted(words))[:100], " ".join(sorted(spelling)))
+        return (matcher.ratio() + matcher.quick_ratio()) / 2  # the second forgives swapped characters
 
     scored = [(max(map(likeness, row.spellings)), row.product) for row in rows()]
     scored.sort(key=lambda pair: -pair[0])

@@ -61,6 +61,10 @@ def _times(share: float | None, whole: float | None) -> float | None:
     return None if share is None or whole is None else share * whole
 
 
+def _sum_if_known(sizes: Sequence[int | None]) -> int | None:
+    return None if None in sizes else sum(filter(None, sizes))
+
+
 def _narrow_to_partitions(view: DeviceView, readings: Sequence[DeviceReading], pids: Collection[int]) -> DeviceView:
     """Under MIG the server has only its instances' memory and bandwidth. Clocks, power and heat stay the card's."""
     latest = readings[-1]
@@ -82,8 +86,8 @@ def _narrow_to_partitions(view: DeviceView, readings: Sequence[DeviceReading], p
     eighths = f"{share * 8:.0f}/8"
     return replace(
         view,
-        memory_used_bytes=sum(partition.memory_used_bytes or 0 for partition in own),
-        memory_total_bytes=sum(partition.memory_total_bytes or 0 for partition in own),
+        memory_used_bytes=_sum_if_known([partition.memory_used_bytes for partition in own]),
+        memory_total_bytes=_sum_if_known([partition.memory_total_bytes for partition in own]),
         ceiling_bytes_per_s=_times(share, view.ceiling_bytes_per_s),
         ceiling_source=view.ceiling_source and f"MIG {eighths} of {view.ceiling_source}",
         peak_flops_per_s=None,  # compute is sliced apart from memory

@@ -128,9 +128,7 @@ class HardwareHistory:
     def _device_view(self, device: _Device, twin: _Device | None, now_s: float, placement: Placement) -> DeviceView:
         view = device_view(device.readings, self._free_clock_hz.get(device.latest.key), placement.pids)
         if (age_s := self._age_s(device.seen_at_s, now_s, device.missing)) is not None:
-            # Old figures can be shown dimmed, but must not pass for a verdict or a measurement of the present.
-            why = f"no reading for {numbers.duration(age_s)}"
-            return replace(view, age_s=age_s, measured_bytes_per_s=None, throttling=None, throttling_missing=why)
+            return _as_stale(view, age_s)
         if view.measured_bytes_per_s is not None:
             return replace(view, measured_source="DCGM" if device.source.remote else "GPM")
         if twin and self._age_s(twin.seen_at_s, now_s, twin.missing) is None and not device.latest.partitions:
@@ -142,7 +140,7 @@ class HardwareHistory:
         for source in sources:
             if window := [(reading.time_s, reading.host) for reading in source.readings if reading.host]:
                 view, age_s = host_view(window, placement.pids), self._age_s(window[-1][0], now_s)
-                return view if age_s is None else replace(view, age_s=age_s)
+                return view if age_s is None else _as_stale(view, age_s)
         return None
 
 
@@ -169,6 +167,12 @@ def _as_serving(view: DeviceView, basis: Basis, placement: Placement) -> DeviceV
     if placement.bandwidth_bytes_per_s:
         view = replace(view, ceiling_bytes_per_s=placement.bandwidth_bytes_per_s, ceiling_source="--bandwidth")
     return view
+
+
+def _as_stale(view: DeviceView, age_s: float) -> DeviceView:
+    """Old figures can be shown dimmed, but must not pass for a verdict or a measurement of the present."""
+    why = f"no reading for {numbers.duration(age_s)}"
+    return replace(view, age_s=age_s, measured_bytes_per_s=None, throttling=None, throttling_missing=why)
 
 
 def _stand_in(placement: Placement) -> DeviceView:
