@@ -40,6 +40,8 @@ def attention_block(config: Fields, layer: int, sliding: bool, borrowed: bool) -
     own = config.section("per_layer_config").section(str(layer), f"{layer:02}", f"{layer:03}")
     size, kv_heads = own.size("head_dim") or size, own.size("num_key_value_heads") or kv_heads
     value_size = config.size("v_head_dim") or size
+    if not size or kv_heads > heads:
+        raise config.error(f"has {heads:,} heads, which do not go with its other sizes")
 
     gates = 2 if config.flag("attn_output_gate") else 1
     matrices = [

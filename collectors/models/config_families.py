@@ -1,11 +1,14 @@
 """What a family's code assumes, and its config.json therefore may leave out."""
 
+from collections.abc import Mapping
+
 from phasetop.collectors.models.fields import Fields
 
 # Keys that are not Hugging Face's own: `ungated` (an MLP of two matrices), `attention_in_every_layer`,
-# `output_gate` and `mlp_name` (as quantisers' ignore lists spell it).
+# `learned_positions` and `mlp_name` (as quantisers' ignore lists spell it).
 _TIED = {"tie_word_embeddings": True}
 _UNGATED = {"ungated": True}
+_EARLY = {**_TIED, **_UNGATED, "learned_positions": True}
 _GEMMA = {**_TIED, "head_dim": 256}
 _GEMMA_3 = {
     **_GEMMA,
@@ -16,9 +19,9 @@ _GEMMA_3 = {
     "sliding_window_pattern": 6,
 }
 _GATED_DELTA = {"attn_output_gate": True, "full_attention_interval": 4}
-_FUSED_EXPERTS = {"mlp_name": "block_sparse_moe"}
+_SPARSE_BLOCK = {"mlp_name": "block_sparse_moe"}
 
-DEFAULTS: dict[str, dict[str, object]] = {
+DEFAULTS: dict[str, Mapping[str, object]] = {
     "afmoe": {"attn_output_gate": True},
     "apertus": _UNGATED,
     "arcee": _UNGATED,
@@ -36,31 +39,32 @@ DEFAULTS: dict[str, dict[str, object]] = {
     "gemma3": _GEMMA_3,
     "gemma3n": {**_GEMMA, "sliding_window_pattern": 5},
     "gemma4": {**_GEMMA, "sliding_window_pattern": 6},
-    "gpt2": {**_TIED, **_UNGATED},
-    "gpt_bigcode": {**_TIED, **_UNGATED, "multi_query": True},
-    "gpt_neo": {**_TIED, **_UNGATED},
+    "gpt2": _EARLY,
+    "gpt_bigcode": {**_EARLY, "multi_query": True},
+    "gpt_neo": _EARLY,
     "gpt_neox": _UNGATED,
     "gpt_oss": {"sliding_window_pattern": 2},
     "gptj": _UNGATED,
-    "granitemoe": _FUSED_EXPERTS,
-    "granitemoehybrid": _FUSED_EXPERTS,
-    "granitemoeshared": _FUSED_EXPERTS,
+    "granitemoe": _SPARSE_BLOCK,
+    "granitemoehybrid": _SPARSE_BLOCK,
+    "granitemoeshared": _SPARSE_BLOCK,
+    "hunyuan_v1_moe": {"num_shared_expert": 1},
     "jais2": _UNGATED,
     "lfm2": _TIED,
     "lfm2_moe": _TIED,
     "llama4": {"mlp_name": "feed_forward", "attention_chunk_size": 8192, "no_rope_layer_interval": 4},
     "mamba": _TIED,
-    "minimax": _FUSED_EXPERTS,
-    "minimax_m2": _FUSED_EXPERTS,
-    "mixtral": _FUSED_EXPERTS,
+    "minimax": _SPARSE_BLOCK,
+    "minimax_m2": _SPARSE_BLOCK,
+    "mixtral": _SPARSE_BLOCK,
     "mpt": {**_TIED, **_UNGATED},
     "nemotron": _UNGATED,
     "nemotron_h": {**_UNGATED, "mlp_name": "mixer"},
     "olmo3": {"sliding_window_pattern": 4},
-    "opt": {**_TIED, **_UNGATED},
+    "opt": _EARLY,
     "persimmon": _UNGATED,
     "phi": _UNGATED,
-    "phimoe": _FUSED_EXPERTS,
+    "phimoe": _SPARSE_BLOCK,
     "qwen2": {"use_sliding_window": False},
     "qwen2_moe": {"use_sliding_window": False},
     "qwen3": {"use_sliding_window": False, "head_dim": 128},
@@ -73,7 +77,7 @@ DEFAULTS: dict[str, dict[str, object]] = {
 }
 # A multimodal config lists only what differs from its text model's defaults, which are these for Llama and Mistral.
 _SEVEN_B = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "vocab_size": 32_000}
-NESTED_DEFAULTS: dict[str, dict[str, object]] = {
+NESTED_DEFAULTS: dict[str, Mapping[str, object]] = {
     "llama": {**_SEVEN_B, "intermediate_size": 11_008},
     "mistral": {**_SEVEN_B, "intermediate_size": 14_336, "num_key_value_heads": 8},
 }

@@ -57,6 +57,8 @@ def _tables(config: Fields, layers: int) -> list[Weight]:
     weights = [_weight("lm_head", Role.HEAD, 0, table)]
     if not config.flag("tie_word_embeddings", "tie_embedding"):
         weights.append(_weight("embed_tokens", Role.LOOKUP, 0, table))
+    if config.flag("learned_positions"):
+        weights.append(_weight("embed_positions", Role.LOOKUP, 0, config.size(*_CONTEXT) * width))
     if per_layer := config.size("hidden_size_per_layer_input") * layers:
         rows = config.size("vocab_size_per_layer_input", *_VOCABULARY)
         weights.append(_weight("embed_tokens_per_layer", Role.LOOKUP, 0, rows * per_layer))

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from phasetop.collectors.models.blueprint import Blueprint, Role, Weight
+from phasetop.collectors.models.blueprint import Blueprint, Role
 
 # ggml's tensor types: id, name, elements in a block, bytes in a block.
 _GGML_TYPES = (
@@ -158,16 +158,8 @@ def stored_as(model: Blueprint, form: Format) -> Blueprint:
 
 def scaled_to(model: Blueprint, size_bytes: float) -> Blueprint:
     """The same model in the GGUF format nearest to a known file size, stretched to match that size."""
-    forms = [form for form in _FORMATS if (form.gguf and not form.experts) or form.body >= 16]
-    if not model.precision.startswith("MXFP4"):
-        bits = 8 * size_bytes / model.parameters
-        forms = sorted(forms, key=lambda form: abs(form.body - bits))[:3]
-    else:
-        forms = [FORMATS["Q8_0"], FORMATS["Q4_K_M"], replace(FORMATS["16-bit"], gguf=True)]
+    forms = [replace(FORMATS["16-bit"], gguf=True), *map(FORMATS.__getitem__, ("Q8_0", "Q6_K", "Q4_K_M", "Q2_K"))]
     nearest = min((stored_as(model, form) for form in forms), key=lambda other: abs(other.size_bytes - size_bytes))
     scale = size_bytes / nearest.size_bytes
-    weights = tuple(
-        Weight(weight.name, weight.role, weight.layer, weight.parameters, weight.size_bytes * scale)
-        for weight in nearest.weights
-    )
+    weights = tuple(replace(weight, size_bytes=weight.size_bytes * scale) for weight in nearest.weights)
     return replace(nearest, weights=weights, precision=f"{8 * size_bytes / model.parameters:.1f} bits", gguf=True)

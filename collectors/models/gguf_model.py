@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +29,7 @@ MIXTURE_LABELS = {
 _BLOCK = re.compile(r"blk\.(\d{1,6})\.(.*)", re.DOTALL)
 _NOT_TEXT = ("v.", "a.", "mm.")
 _LOOKUPS = ("token_embd.", "per_layer_token_embd.", "position_embd.")
+_KV_HEADS = "attention.head_count_kv"
 _KV_PROJECTIONS = ("attn_k.", "attn_qkv.", "attn_kv_a_mqa.", "attn_q.")
 
 
@@ -65,8 +67,8 @@ def from_header(header: Header, name: str, source: str, origin: str) -> Blueprin
             raise keys.error("lists a tensor of impossible size")
         weights.append(Weight(tensor.name, _role(tensor, tied), layer, parameters, tensor.size_bytes))
         types[tensor.type_name] += parameters
-    if not any(parts):
-        raise keys.error("lists no layers of weights")
+    if not parts[-1]:
+        raise keys.error(f"lists weights for only {sum(map(bool, parts))} of its {count} layers")
 
     commonest = types.most_common(1)[0][0]
     label = commonest if commonest == "MXFP4" else MIXTURE_LABELS.get(general.size("general.file_type"), commonest)
@@ -74,7 +76,7 @@ def from_header(header: Header, name: str, source: str, origin: str) -> Blueprin
         name=name,
         source=source,
         weights=tuple(weights),
-        layers=tuple(_layer(keys, architecture, index, parts) for index in range(count)),
+        layers=tuple(_layers(keys, architecture, parts)),
         experts=keys.size("expert_count"),
         experts_per_token=keys.size("expert_used_count"),
         precision="16-bit" if label in ("F16", "BF16") else label,
@@ -98,39 +100,46 @@ def _role(tensor: Tensor, tied: bool) -> Role:
     return Role.DENSE
 
 
-def _layer(keys: Fields, architecture: str, index: int, parts: list[dict[str, Tensor]]) -> Layer:
-    """The tensors say what kind of layer this is: Ollama sends the per-layer keys as null."""
-    tensors = parts[index]
-    state = 0
-    if any(name.startswith("ssm_") for name in tensors):
-        state = keys.size("ssm.state_size") * keys.size("ssm.inner_size")
-        state = state or keys.size("attention.head_count", layer=index) * keys.size("kda.head_dim") ** 2
-    elif any(name.startswith("time_mix") for name in tensors):
-        state = keys.size("wkv.head_size") * keys.size("embedding_length")
+def _layers(keys: Fields, architecture: str, parts: list[dict[str, Tensor]]) -> Iterator[Layer]:
+    """The tensors say what kind each layer is, where they can: Ollama sends the per-layer keys as null."""
+    projecting = [any(name.startswith(_KV_PROJECTIONS) for name in tensors) for tensors in parts]
+    usual_names = any(projecting)
+    for index, tensors in enumerate(parts):
+        without_kv = bool(keys.items(_KV_HEADS)) and not keys.size(_KV_HEADS, layer=index)
+        state = _state_elements(keys, index, tensors)
+        if state:
+            # Both side by side is rare. A gated delta net has an attn_qkv too, but no attn_output.
+            attends = "attn_output.weight" in tensors and "ssm_out.weight" in tensors
+        else:
+            attends = projecting[index] if usual_names else keys.size("attention.head_count", layer=index) > 0
+        attention = _attention(keys, architecture, index, parts) if attends and not without_kv else None
+        yield Layer(attention=attention, state_elements=state)
 
-    # A gated delta net also has an attn_qkv, but its output goes through ssm_out.
-    attends = "attn_output.weight" in tensors and any(name.startswith(_KV_PROJECTIONS) for name in tensors)
-    if state:
-        attends = attends and "ssm_out.weight" in tensors
-    elif not attends and not any(name.startswith(_KV_PROJECTIONS) for part in parts for name in part):
-        attends = keys.size("attention.head_count", layer=index) > 0  # tensors named in some other way
-    elif not attends:
-        attends = any(name.startswith(_KV_PROJECTIONS) for name in tensors)
-    listed = keys.items("attention.head_count_kv")
-    if not attends or (listed and not keys.size("attention.head_count_kv", layer=index)):
-        return Layer(state_elements=state)
-    return Layer(attention=_attention(keys, architecture, index, parts), state_elements=state)
+
+def _state_elements(keys: Fields, index: int, tensors: dict[str, Tensor]) -> int:
+    if any(name.startswith("time_mix") for name in tensors):
+        return keys.size("wkv.head_size") * keys.size("embedding_length")
+    recurrent = (
+        any(name.startswith("ssm_") for name in tensors)
+        or keys.size("attention.recurrent_layers", layer=index)
+        or (index + 1) % (keys.size("full_attention_interval") or 1)
+    )
+    if not recurrent:
+        return 0
+    square = keys.size("attention.head_count", layer=index) * keys.size("kda.head_dim") ** 2
+    return square or keys.size("ssm.state_size") * keys.size("ssm.inner_size")
 
 
 def _attention(keys: Fields, architecture: str, index: int, parts: list[dict[str, Tensor]]) -> Attention:
     window = _window(keys, architecture, index, parts)
     heads = keys.size("attention.head_count", layer=index)
-    key_size = keys.size(*("attention.key_length_swa",) * bool(window), "attention.key_length")
+    variant = "_swa" if window else ""
+    key_size = keys.size(f"attention.key_length{variant}", "attention.key_length")
     if not heads and key_size:
         heads = _outputs(parts[index], "attn_q.weight") // key_size
     heads = heads or keys.required("attention.head_count", layer=index)
     key_size = key_size or keys.required("embedding_length") // heads
-    value_size = keys.size(*("attention.value_length_swa",) * bool(window), "attention.value_length") or key_size
+    value_size = keys.size(f"attention.value_length{variant}", "attention.value_length") or key_size
 
     if keys.size("attention.key_length_mla"):
         rank = keys.required("attention.kv_lora_rank")
@@ -140,7 +149,7 @@ def _attention(keys: Fields, architecture: str, index: int, parts: list[dict[str
             return replace(attention, window=top_k, index_bytes=2 * keys.size("attention.indexer.key_length"))
         return attention
 
-    kv_heads = keys.size("attention.head_count_kv", layer=index)
+    kv_heads = keys.size(_KV_HEADS, layer=index)
     if not kv_heads and key_size:
         kv_heads = _outputs(parts[index], "attn_k.weight") // key_size
     borrowed = keys.size("attention.shared_kv_layers")

@@ -18,9 +18,9 @@ COLUMNS = (
     "vocab_size", "max_position_embeddings",
 )  # fmt: skip
 # Words that can stand inside a name without changing the model's sizes.
-_NEUTRAL = ("meta", "instruct", "chat", "it", "base", "hf")
+_NEUTRAL = ("meta", "instruct", "chat", "it", "base", "hf", "thinking")
 # A name that goes on in one of these ways belongs to another model: a larger one, or a pruned one, or a draft.
-_ANOTHER_MODEL = re.compile(r"a?\d+(\.\d+)?b|reap|distill|eagle\d?|draft|dflash|pruned|lite|flash|mini|tiny")
+_ANOTHER_MODEL = re.compile(r"a?\d+(\.\d+)?b|reap|distill|eagle\d?|draft|dflash|pruned|lite|flash|mini|tiny|multimodal")
 
 
 @cache
@@ -35,7 +35,7 @@ def from_table(name: str) -> Blueprint | None:
     """The entry whose name appears in `name` as whole words; the longest, if several do."""
     parts = [word for word in words(name) if word not in _NEUTRAL]
     runs = {
-        "".join(parts[start:end]): end
+        _joined(parts[start:end]): end
         for start in range(len(parts))
         for end in range(start + 1, min(start + 8, len(parts)) + 1)
     }
@@ -43,7 +43,7 @@ def from_table(name: str) -> Blueprint | None:
         (len(key), entry)
         for entry in known_models()
         for alias in entry["names"]
-        if (key := "".join(words(alias))) in runs and not any(map(_ANOTHER_MODEL.fullmatch, parts[runs[key] :]))
+        if (key := _joined(words(alias))) in runs and not any(map(_ANOTHER_MODEL.fullmatch, parts[runs[key] :]))
     ]
     if not matches:
         return None
@@ -51,3 +51,8 @@ def from_table(name: str) -> Blueprint | None:
     config = {"model_type": entry["family"], **dict(zip(COLUMNS, entry["sizes"], strict=True)), **entry.get("more", {})}
     model = from_config(Fields(config, "The model table"), name, "model table")
     return replace(model, precision_assumed=True)
+
+
+def _joined(parts: list[str]) -> str:
+    """`Gemma-3-1B` and `gemma3:1b` are one name, and `gemma-31b` is another."""
+    return re.sub(r"(?<!\d)-|-(?!\d)", "", "-".join(parts))

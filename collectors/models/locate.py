@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from phasetop.collectors.models.precision import same_size, with_kv_type, with_w
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.model import ModelHints, ModelShape
 
-__all__ = ["ModelError", "find_shape"]
+__all__ = ["ModelError", "find_shape", "find_shapes"]
 
 MAX_PATH_CHARS = 4096
 _LOOKS_LIKE_PATH = re.compile(r"^[/~.]|^[A-Za-z]:\\|\.(gguf|json|safetensors)$")
@@ -26,10 +26,18 @@ _LOOKS_LIKE_PATH = re.compile(r"^[/~.]|^[A-Za-z]:\\|\.(gguf|json|safetensors)$")
 
 def find_shape(hints: ModelHints, environment: Mapping[str, str] = os.environ) -> ModelShape:
     """Raise ModelError if no source knows the model. This reads files, so call it off the UI thread."""
+    return find_shapes(hints, (), environment)[0]
+
+
+def find_shapes(
+    hints: ModelHints, other_formats: Sequence[str], environment: Mapping[str, str] = os.environ
+) -> list[ModelShape]:
+    """The model as `find_shape` gives it, then in each of the other formats, from one reading of its files."""
     if hints.ollama_show:
         hints = with_details(hints, hints.ollama_show)
     model = _given(hints.given, hints, environment) if hints.given else _served(hints, environment)
-    return with_kv_type(to_shape(with_weight_format(model, hints)), model.kv_type, hints)
+    variants = [hints, *(replace(hints, quantisation=label, quantisation_is_users=True) for label in other_formats)]
+    return [with_kv_type(to_shape(with_weight_format(model, variant)), model.kv_type, hints) for variant in variants]
 
 
 def _given(given: str, hints: ModelHints, environment: Mapping[str, str]) -> Blueprint:

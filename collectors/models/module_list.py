@@ -1,15 +1,18 @@
 """The lists with which quantisers name modules: exact names, parents, suffixes, globs and regular expressions."""
 
 import fnmatch
+import math
 import re
 from collections.abc import Iterable
 
 from phasetop.collectors.models.fields import Fields
 
 MAX_PATTERNS = 1024
-MAX_PATTERN_CHARS = 300
+MAX_PATTERN_CHARS = 600
 MAX_REPEATS = 4
+MAX_CHOICES = 4096
 
+_PREFIXES = ("", "model.", "model.language_model.", "language_model.model.", "backbone.")
 _WRAPPERS = re.compile(r"^((model|language_model|backbone|transformer|thinker)\.)+")
 
 
@@ -30,42 +33,35 @@ def enclosing_names(name: str) -> list[str]:
 
 class ModuleList:
     def __init__(self, entries: Iterable[object], config: Fields) -> None:
-        self._names: set[str] = set()
-        self._expressions: list[re.Pattern[str]] = []
-        self._globs: list[re.Pattern[str]] = []
-        for entry in entries:
-            if not isinstance(entry, str):
-                continue
-            if entry.startswith("re:"):
-                self._expressions.append(_bounded(entry[3:], config))
-            elif "*" in entry:
-                glob = bare_name(entry[:MAX_PATTERN_CHARS])
-                self._globs.append(re.compile(fnmatch.translate(glob.replace(".*", "*") if glob[:2] == ".*" else glob)))
-            else:
-                self._names.add(bare_name(entry))
-            if len(self._expressions) + len(self._globs) > MAX_PATTERNS:
-                raise config.error(f"lists over {MAX_PATTERNS:,} module patterns")
+        texts = [entry for entry in entries if isinstance(entry, str)]
+        expressions = [text[3:] for text in texts if text.startswith("re:")]
+        plain = [bare_name(text) for text in texts if not text.startswith("re:")]
+        globs = [text[:MAX_PATTERN_CHARS].removeprefix(".") for text in plain if "*" in text]
+        if len(expressions) + len(globs) > MAX_PATTERNS:
+            raise config.error(f"lists over {MAX_PATTERNS:,} module patterns")
+        self._names = set(plain)
+        self._expressions = [_bounded(expression, config) for expression in expressions]
+        self._globs = re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
 
     def __contains__(self, name: str) -> bool:
         if self._names and not self._names.isdisjoint(enclosing_names(name)):
             return True
-        spellings = (
-            name,
-            *(f"{wrapper}.{name}" for wrapper in ("model", "model.language_model", "language_model.model")),
-        )
-        if any(pattern.match(spelling) for pattern in self._expressions for spelling in spellings):
+        if any(pattern.match(prefix + name) for pattern in self._expressions for prefix in _PREFIXES):
             return True
-        parts = name.split(".")
-        parents = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
-        return any(glob.match(parent) for glob in self._globs for parent in (*parents, f"model.{name}"))
+        parts = ["model", *name.split(".")]
+        parents = (".".join(parts[start:end]) for start in (0, 1) for end in range(2, len(parts) + 1))
+        return self._globs is not None and any(map(self._globs.match, parents))
 
 
 def _bounded(expression: str, config: Fields) -> re.Pattern[str]:
-    """Refuse the shapes that can take exponential time to match: a repeated group, or many repeats."""
-    repeats = len(re.findall(r"[*+{]", expression)) + expression.count("?") // 2
-    if len(expression) > MAX_PATTERN_CHARS or repeats > MAX_REPEATS or re.search(r"\)[*+{]", expression):
+    """Refuse the shapes that backtrack without end: a repeated group, many repeats, or many choices in a row."""
+    if len(expression) > MAX_PATTERN_CHARS:
+        raise config.error("has a module pattern too long to match")
+    repeats = len(re.findall(r"[*+{]", expression))
+    choices = 2 ** expression.count("?") * math.prod(group.count("|") + 1 for group in expression.split("("))
+    if repeats > MAX_REPEATS or choices > MAX_CHOICES or re.search(r"\)[*+{]", expression):
         raise config.error("has a module pattern too intricate to match")
     try:
         return re.compile(expression)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise config.error("has a module pattern that is no regular expression") from error

@@ -24,6 +24,7 @@ _NOT_READ = re.compile(
 _HEAD = re.compile(r"(^|\.)(lm_head|embed_out|output_layer|output)\.")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|embeddings?|tok_embeddings)\.")
 _OTHER_LOOKUP = re.compile(r"embed_tokens_per_layer|embed_positions|position_embeddings|(^|\.)wpe\.")
+_SIDE_TABLES = -1  # in place of a layer: keeps those tables apart from the embedding, which may be the head
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -59,7 +60,7 @@ def with_stored_bytes(model: Blueprint, files: list[Path]) -> Blueprint:
             halved |= narrowed and place[0] is not Role.DENSE
             stored[place] += size_bytes / 2 if narrowed else size_bytes
 
-    if not any(weight.role is Role.LOOKUP and weight.name == "embed_tokens" for weight in model.weights):
+    if not any(weight.name == "embed_tokens" for weight in model.weights):
         embedding = stored.pop((Role.LOOKUP, 0), 0.0)  # tied: one matrix, though some checkpoints save it twice
         stored[Role.HEAD, 0] = stored[Role.HEAD, 0] or embedding
     needed = {(_bucket(weight), weight.layer) for weight in model.weights if weight.role is not Role.LOOKUP}
@@ -89,7 +90,7 @@ def _bucket(weight: Weight) -> Role:
 
 
 def _group(weight: Weight) -> tuple[Role, int]:
-    return _bucket(weight), -1 if weight.name == "embed_tokens_per_layer" else weight.layer
+    return _bucket(weight), _SIDE_TABLES if _OTHER_LOOKUP.search(weight.name) else weight.layer
 
 
 def _entries(path: Path) -> Iterator[tuple[str, Fields]]:
@@ -111,8 +112,10 @@ def _place(name: str, entry: Fields, model: Blueprint) -> tuple[Role, int] | Non
     numbered = _LAYER.search(name)
     if numbered is None:
         if _OTHER_LOOKUP.search(name):
-            return Role.LOOKUP, -1
-        return Role.HEAD if _HEAD.search(name) else Role.LOOKUP if _EMBEDDING.search(name) else Role.DENSE, 0
+            return Role.LOOKUP, _SIDE_TABLES
+        if _HEAD.search(name):
+            return Role.HEAD, 0
+        return Role.LOOKUP if _EMBEDDING.search(name) else Role.DENSE, 0
     layer = int(numbered[1])
     if layer >= len(model.layers):
         return None

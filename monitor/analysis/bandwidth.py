@@ -13,6 +13,7 @@ from phasetop.monitor.analysis.roofline import Step
 
 NO_RATE = "waiting for two readings of the server"
 NO_MODEL = "model unknown: give it with --model"
+COMPUTE_BOUND = "at this batch, compute limits decode before memory does"
 # Steps this small can be served from a large last-level cache, which is faster than memory.
 CACHE_RESIDENT_BYTES = 0.4e9
 
@@ -39,7 +40,7 @@ def bandwidth_view(
         view = _with_prefill(view, load, shape, layout)
     else:
         view = _from_engine(view, load, shape_problem, layout, launch)
-    view = _with_counter(view, hardware, layout)
+    view = _with_counter(view, hardware, layout, replicas)
 
     if view.bytes_per_s is not None and view.ceiling_bytes_per_s:
         view = replace(view, utilisation=view.bytes_per_s / view.ceiling_bytes_per_s)
@@ -109,7 +110,7 @@ def _against_ceiling(
         ceiling_tokens_per_s=(max(load.tokens_per_step, 1.0) if load else 1.0) / max(memory_s, compute_s),
         compute_bound=compute_bound,
         healthy_band=band,
-        notes=("at this batch, compute limits decode before memory does",) * compute_bound + view.notes,
+        notes=(COMPUTE_BOUND, *view.notes) if compute_bound else view.notes,
     )
 
 
@@ -122,7 +123,7 @@ def _with_prefill(view: BandwidthView, load: Load | None, shape: ModelShape, lay
     else:
         flops_per_token = 2 * shape.active_parameters
     flops_per_s = flops_per_token * load.prefill_speed_tokens_per_s
-    peak = layout.flops_per_s if layout else None
+    peak = layout.prefill_flops_per_s if layout else None
     if peak is None:
         return replace(view, prefill_flops_per_s=flops_per_s)
     notes = view.notes if shape.precision == "16-bit" else (*view.notes, "prefill is set against the 16-bit peak")
@@ -143,14 +144,17 @@ def _from_engine(
     return replace(view, bytes_per_s=estimate, estimated_bytes_per_s=estimate, notes=notes)
 
 
-def _with_counter(view: BandwidthView, hardware: HardwareView, layout: Layout | None) -> BandwidthView:
+def _with_counter(view: BandwidthView, hardware: HardwareView, layout: Layout | None, replicas: int) -> BandwidthView:
     counters = [device.measured_bytes_per_s for device in hardware.serving]
     # A counter that sees only some of the memory in use would understate the traffic.
-    partial = layout is not None and (layout.offload is not None or len(layout.devices) > len(counters))
+    partial = layout is not None and (layout.offload is not None or len(layout.devices) * replicas > len(counters))
     if not counters or None in counters or partial:
         return view
     measured = sum(counter or 0.0 for counter in counters)
-    return replace(view, bytes_per_s=measured, bytes_missing=None, measured=True)
+    notes = view.notes
+    if any(device.other_processes for device in hardware.serving):
+        notes = ("the counter includes other programs on this GPU", *notes)
+    return replace(view, bytes_per_s=measured, bytes_missing=None, measured=True, at_most=False, notes=notes)
 
 
 def _notes(load: Load | None, shape: ModelShape, layout: Layout | None) -> tuple[str, ...]:

@@ -9,8 +9,9 @@ from phasetop.monitor.analysis import roofline
 from phasetop.monitor.analysis.hardware_view import DeviceView, HardwareView
 from phasetop.monitor.analysis.roofline import Step
 
-# PCIe 5.0 x16. The fastest common link is assumed, so that the result stays a ceiling.
-PCIE_BYTES_PER_S = 63e9
+PCIE_LANE_BYTES_PER_S = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}  # by generation
+# Where the link has not been seen, the fastest common one is assumed, so that the result stays a ceiling.
+FASTEST_LINK_BYTES_PER_S = 16 * PCIE_LANE_BYTES_PER_S[5]
 MAX_DEVICES = 4096
 
 
@@ -65,6 +66,11 @@ class Layout:
         """The dense 16-bit peak that a single stream sees."""
         seconds = [stage.share / stage.flops_per_s for stage in self.stages if stage.flops_per_s]
         return 1 / sum(seconds) if len(seconds) == len(self.stages) and not self.offload else None
+
+    @property
+    def prefill_flops_per_s(self) -> float | None:
+        """A prompt's chunks follow each other through the stages, so all can work at once."""
+        return min((stage.flops_per_s or 0.0) / stage.share for stage in self.stages) if self.flops_per_s else None
 
 
 def find_layout(
@@ -167,7 +173,7 @@ def _split(
     if launch.split_mode in ("row", "tensor"):
         return devices, [_together(devices, parts, 1.0)], f"{launch.split_mode} split over {len(devices)}"
     if launch.split_mode is None and not launch.tensor_split and not (shape and shape.gguf):
-        raise NoCeiling(f"layout over {len(devices)} GPUs unknown: use --gpu with --bandwidth")
+        raise NoCeiling(f"layout over {len(devices)} GPUs unknown: give one --gpu and their total --bandwidth")
     stages = [_together([device], [1.0], part / sum(parts)) for device, part in zip(devices, parts, strict=True)]
     return devices, stages, f"layer split over {len(devices)}"
 
@@ -179,7 +185,7 @@ def _offload(
         return None
     if shape and launch.cpu_offload_bytes:
         streamed = min(launch.cpu_offload_bytes * len(gpus) / roofline.stored_weight_bytes(shape), 1.0)
-        return Offload(PCIE_BYTES_PER_S * len(gpus), streamed_share=streamed)
+        return Offload(min(map(_link_bytes_per_s, gpus)) * len(gpus), streamed_share=streamed)
 
     layers = expert_layers = 0
     # A shape from a name alone has no real layers to count.
@@ -199,9 +205,17 @@ def _offload(
     return Offload(host.ceiling_bytes_per_s, layers, launch.gpu_layers == 0, expert_layers, share)
 
 
+def _link_bytes_per_s(gpu: DeviceView) -> float:
+    link = gpu.link_under_load
+    seen = PCIE_LANE_BYTES_PER_S.get(link.generation, 0.0) * link.width if link else 0.0
+    return seen or FASTEST_LINK_BYTES_PER_S
+
+
 def _offload_note(offload: Offload) -> str:
     if offload.streamed_share:
-        return f"{offload.streamed_share:.0%} of the weights cross PCIe each step; 5.0 x16 assumed"
+        return (
+            f"{offload.streamed_share:.0%} of the weights cross PCIe each step, at {offload.bytes_per_s / 1e9:.0f} GB/s"
+        )
     if offload.share:
         return f"about {offload.share:.0%} of the model is read from RAM"
     if offload.expert_layers > offload.layers:
