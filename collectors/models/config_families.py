@@ -54,6 +54,7 @@ DEFAULTS: dict[str, Mapping[str, object]] = {
     "lfm2_moe": _TIED,
     "llama4": {"mlp_name": "feed_forward", "attention_chunk_size": 8192, "no_rope_layer_interval": 4},
     "mamba": _TIED,
+    "mimo_v2_flash": {"swa_num_key_value_heads": 8},
     "minimax": _SPARSE_BLOCK,
     "minimax_m2": _SPARSE_BLOCK,
     "mixtral": _SPARSE_BLOCK,

@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -148,12 +149,14 @@ class _Reader:
         length_at = struct.Struct("<Q").unpack_from
         while count:
             chunk = self._file.read(CHUNK_BYTES)
-            offset, last = 0, len(chunk) - 8
-            if last < 0:
+            if len(chunk) < 8:
                 raise self._error("is cut off inside its header")
-            while count and offset <= last:
-                offset += 8 + length_at(chunk, offset)[0]
-                count -= 1
+            offset = 0
+            # Running off the chunk ends the loop, which is faster than testing for that at each string.
+            with suppress(struct.error, OverflowError):
+                for left in range(count - 1, -1, -1):
+                    offset += length_at(chunk, offset)[0] + 8
+                    count = left
             self._skip(offset - len(chunk))
 
     def _count(self, width: int, limit: int, what: str) -> int:

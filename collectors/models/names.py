@@ -62,7 +62,10 @@ def from_name(name: str, parameters: float | None = None) -> Blueprint | None:
         rough=True,
         kv_known=False,
         precision_assumed=True,
-        notes=("rough: no layer sizes, so KV is left out; give --model a file",),
+        notes=(
+            "rough: no layer sizes, so KV is left out; give --model a file",
+            "the true weight bytes are usually 0.9 to 1.35 times these",
+        ),
     )
     return _with_experts(model, total, active) if active and active < total * 0.9 else model
 

@@ -165,6 +165,8 @@ def _notes(load: Load | None, shape: ModelShape, layout: Layout | None) -> tuple
         notes.append("speculation: the drafter's own reads are left out")
     if shape.experts and _mean_step(load).tokens > 1.05:
         notes.append("at most: batched tokens may share more experts than assumed")
+    if load and load.replicas > 1 and shape.experts:
+        notes.append("each replica is taken to hold every expert")
     placed = layout.notes if layout else ()
     return (*shape.notes, *notes, *placed) if shape.rough else (*notes, *placed, *shape.notes)
 

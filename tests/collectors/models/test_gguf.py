@@ -203,6 +203,7 @@ ONE_KEY = b"GGUF" + struct.pack("<IQQ", 3, 0, 1) + gguf_string("key")
         (b"GGUF" + struct.pack("<IQQ", 3, 0, 1 << 60), "keys"),
         (ONE_KEY + struct.pack("<IQ", 8, 1 << 63), "cut off"),
         (ONE_KEY + struct.pack("<IIQ", 9, 8, 1 << 40), "strings"),
+        (ONE_KEY + struct.pack("<IIQQ", 9, 8, 2, (1 << 64) - 1), "cut off"),
         (ONE_KEY + struct.pack("<IIQ", 9, 4, 1 << 62), "cut off"),
         (ONE_KEY + struct.pack("<IIQ", 9, 9, 1), "unknown type"),
         (gguf_bytes("llama", {**TINY_KEYS, "block_count": 1 << 30}, tiny_tensors()), "the limit is"),
