@@ -4,6 +4,7 @@ prometheus-client parses each series' name and labels once. After that only the 
 times cheaper on a vLLM scrape, and one bad line costs that line alone.
 """
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from collections.abc import Callable, Mapping
 from prometheus_client.parser import text_string_to_metric_families
 
 from phasetop.collectors.http import parse_json
+from phasetop.collectors.readings.engine import Histogram
 
 MAX_LINES = 200_000
 MAX_LINE_CHARS = 16_384
@@ -41,6 +43,30 @@ class Scrape:
         values = [value for has, value in self.series(*names) if not labels or labels.items() <= has.items()]
         return sum(values) if values else None
 
+    def highest(self, *names: str) -> float | None:
+        return max((value for _, value in self.series(*names)), default=None)
+
+    def labels(self, *names: str) -> Labels:
+        """The labels of an info series."""
+        return next((labels for labels, _ in self.series(*names)), {})
+
+    def histogram(self, *names: str) -> Histogram | None:
+        """The first of `names` that is present, merged over its series."""
+        for name in names:
+            count, total = self.total(f"{name}_count"), self.total(f"{name}_sum")
+            if count is not None and total is not None:
+                buckets: dict[float, float] = {}
+                for labels, value in self.series(f"{name}_bucket"):
+                    if (edge := _finite_edge(labels.get("le", ""))) is not None:
+                        buckets[edge] = buckets.get(edge, 0.0) + value
+                edges = tuple(sorted(buckets))
+                return Histogram(total, count, edges, tuple(buckets[edge] for edge in edges))
+        return None
+
+    def where(self, keep: Callable[[Labels], bool]) -> "Scrape":
+        kept = {name: [row for row in rows if keep(row[0])] for name, rows in self.by_name.items()}
+        return Scrape({name: rows for name, rows in kept.items() if rows})
+
     def grouped(self, key: Callable[[Labels], str]) -> dict[str, "Scrape"]:
         groups: dict[str, dict[str, list[Series]]] = {}
         for name, rows in self.by_name.items():
@@ -52,8 +78,11 @@ class Scrape:
 class ExpositionReader:
     """Reads one server's scrapes. It remembers the series of the latest scrape only."""
 
-    def __init__(self, wanted: Callable[[str], bool]) -> None:
+    def __init__(self, wanted: Callable[[str], bool], prefix: str = "") -> None:
+        """`prefix` is a pattern that is cut from the start of each name, before `wanted` or anyone else sees it."""
         self._wanted = wanted
+        self._prefix = re.compile(f"^(?:{prefix})")
+        self._ends_its_lines = False
         self._known: dict[str, tuple[str, Labels] | None] = {}
 
     def read(self, text: str) -> Scrape:
@@ -61,7 +90,7 @@ class ExpositionReader:
             text = str(parse_json(text))
         if text.count("\n") > MAX_LINES:
             raise NotMetrics(f"has over {MAX_LINES:,} lines")
-        *lines, unfinished = text.split("\n")
+        lines = text.split("\n")
         known: dict[str, tuple[str, Labels] | None] = {}
         by_name: dict[str, list[Series]] = {}
         for line in lines:
@@ -74,25 +103,35 @@ class ExpositionReader:
             head, *rest = (line[:end], *line[end:].split()) if end else line.split() or [""]
             try:
                 identity = known[head] = self._known[head] if head in self._known else self._identify(head)
-                if identity is not None and math.fabs(value := float(rest[0])) < _LARGEST:
+                if identity is not None and -_LARGEST < (value := float(rest[0])) < _LARGEST:
                     by_name.setdefault(identity[0], []).append((identity[1], value))
             except (ValueError, IndexError):
                 continue
         self._known = known
         if text.lstrip()[:1] in ("<", "{", "[") or (not by_name and not _has_a_sample(lines)):
             raise NotMetrics("is a web page, not metrics" if text.lstrip().startswith("<") else "is not metrics")
-        if unfinished.strip() and not unfinished.startswith("#"):
+        if text.endswith("\n"):
+            self._ends_its_lines = True
+        elif self._ends_its_lines:
             raise NotMetrics("was cut off")  # its last number may lack digits, and later series are gone
         return Scrape(by_name)
 
     def _identify(self, head: str) -> tuple[str, Labels] | None:
         match = _NAME.match(head.lstrip())
-        if match is None or not self._wanted(match[1]):
+        if match is None or not self._wanted(name := self._prefix.sub("", match[1])):
             return None
         if not match[2]:
-            return match[1], {}
+            return name, {}
         [family] = text_string_to_metric_families(f"{head} 0\n")
-        return match[1], family.samples[0].labels
+        return name, family.samples[0].labels
+
+
+@functools.lru_cache(maxsize=1024)
+def _finite_edge(text: str) -> float | None:
+    try:
+        return float(text) if math.fabs(float(text)) < _LARGEST else None
+    except ValueError:
+        return None
 
 
 def _without_exemplar(line: str) -> str:

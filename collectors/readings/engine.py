@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.process import Launch, ServerProcess
 
 ENGINE_NAMES = ("vllm", "sglang", "llamacpp", "ollama", "tgi", "trtllm", "lmdeploy", "openai")
 
@@ -24,7 +24,7 @@ class Histogram:
 class Counters:
     """Totals that only grow. A fall in any of them means that the server restarted."""
 
-    generated_tokens: float | None = None  # counted as they are made, unless the reading says otherwise
+    generated_tokens: float | None = None
     prompt_tokens_computed: float | None = None
     prompt_tokens_cached: float | None = None
     prompt_tokens_admitted: float | None = None  # cached or not, counted when their prefill begins
@@ -95,6 +95,7 @@ class ServerInfo:
     context_limit: int | None = None  # of one request
     weight_bytes: int | None = None
     parameters: int | None = None
+    memory_bytes: int | None = None  # weights and KV pool together, where the engine says
     gpu_share: float | None = None  # of the model's memory, where the engine says
     device: str | None = None  # where the engine names its accelerator
     launch: Launch = Launch()  # as far as the server itself tells
@@ -107,6 +108,7 @@ class Quirks:
     missing: tuple[tuple[str, str], ...] = ()  # figure, and why, with the way to get it
     estimated: frozenset[str] = frozenset()
     itl_is_per_step: bool = False  # one gap may deliver several tokens
+    counts_at_request_end: bool = False  # tokens arrive in lumps, and not as they are made
     steps_may_repeat: bool = False  # each API server may count the same step
 
 
@@ -119,4 +121,5 @@ class EngineReading:
     replicas: tuple[Replica, ...] = ()
     run_id: str | None = None  # changes when the server restarts, where it can tell
     quirks: Quirks = Quirks()
+    process: ServerProcess | None = None  # set where the server runs on this machine
     in_long_batch: bool = False  # alive, but its figures wait behind the running batch

@@ -1,0 +1,118 @@
+"""What every engine's adapter shares."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from phasetop.collectors.engines.json_fields import objects, whole, words
+from phasetop.collectors.exposition import ExpositionReader, NotMetrics, Scrape
+from phasetop.collectors.http import Endpoint, Reply
+from phasetop.collectors.local_server import LocalServer
+from phasetop.collectors.readings.engine import EngineReading, Quirks, ServerInfo, Status
+
+# The figures that come from the server, by their JSON names.
+SERVER_FIGURES = (
+    "decode_tokens_per_s",
+    "prefill_tokens_per_s",
+    "prefill_share",
+    "ttft_mean_s",
+    "itl_mean_s",
+    "running",
+    "waiting",
+    "kv_occupancy",
+    "cache_hit_rate",
+    "steps_per_s",
+)
+
+
+class NotReady(Exception):
+    """The server answered, but not with figures."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status: Status = status
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    endpoint: Endpoint
+    served_model: str | None = None
+    local: LocalServer = field(default_factory=LocalServer)
+    on_long_batch: Callable[[], None] = lambda: None
+
+
+class Adapter(ABC):
+    """Reads one server. It may ask for `paths` and nothing else: other routes generate, load, wake or flush."""
+
+    engine: ClassVar[str]
+    paths: ClassVar[frozenset[str]]
+
+    def __init__(self, connection: Connection, title: str) -> None:
+        self.connection = connection
+        self.title = title
+        self.info: ServerInfo | None = None  # cleared to have it read again
+        self.model_description: Mapping[str, object] | None = None  # where the server describes its tensors
+
+    @abstractmethod
+    def read(self) -> EngineReading:
+        """Look once. Raises NotReady or TransportError."""
+
+    def get(self, path: str) -> Reply:
+        if path.partition("?")[0] not in self.paths:
+            raise AssertionError(f"{path} is not on the allow-list of {self.engine}")
+        return self.connection.endpoint.get(path)
+
+    def served(self, reply: Reply) -> Reply:
+        return require_service(reply, self.connection.endpoint)
+
+    def scrape(self, reader: ExpositionReader, reply: Reply, path: str) -> Scrape:
+        try:
+            return reader.read(reply.text)
+        except NotMetrics as error:
+            where = self.connection.endpoint.address.label + path
+            raise NotReady("no_metrics", f"The reply of {where} {error}. Check the URL and any proxy.") from error
+
+    def choose(self, names: Sequence[str]) -> str | None:
+        """The model to watch: the user's, else the first."""
+        wanted = self.connection.served_model
+        if wanted is None:
+            return names[0] if names else None
+        return next((name for name in names if wanted in (name, name.removesuffix(":latest"))), None)
+
+    def listed_model(self, models: Any, version: str | None = None) -> ServerInfo:
+        """What an OpenAI-style model list says."""
+        entries = {name: entry for entry in objects(models, "data") if (name := words(entry, "id"))}
+        name = self.choose(list(entries)) or self.connection.served_model
+        entry = entries.get(name or "", {})
+        base = entries.get(words(entry, "parent") or "", entry)  # a LoRA adapter runs on its parent's weights
+        return ServerInfo(
+            self.engine,
+            self.title,
+            version,
+            model=name,
+            other_models=tuple(other for other in entries if other != name),
+            model_path=words(base, "root"),
+            context_limit=whole(base, "max_model_len") or whole(base, "meta", "n_ctx"),
+            weight_bytes=whole(base, "meta", "size"),
+            parameters=whole(base, "meta", "n_params"),
+        )
+
+
+def require_service(reply: Reply, endpoint: Endpoint) -> Reply:
+    """Raise for the statuses that mean the same on every route. A missing route is for the caller to judge."""
+    label = endpoint.address.label
+    if reply.status in (401, 403):
+        problem = "rejected the API key. Check" if endpoint.api_key else "is up, but needs an API key. Give it with"
+        raise NotReady("unauthorized", f"{label} {problem} --api-key or PHASETOP_API_KEY.")
+    if reply.status == 503 and "loading" in reply.text[:1000].lower():
+        raise NotReady("loading", "The server is loading its model. Figures appear when it is ready.")
+    if 300 <= reply.status < 400:
+        raise NotReady("no_metrics", f"{label} redirects, which phasetop never follows. Give the final URL.")
+    if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
+        raise NotReady("down", f"{label} answers with HTTP {reply.status}. Look at its log, or its proxy's.")
+    return reply
+
+
+def all_missing(reason: str) -> Quirks:
+    return Quirks(missing=tuple((figure, reason) for figure in SERVER_FIGURES))

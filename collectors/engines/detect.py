@@ -1,0 +1,87 @@
+"""Tells which engine a server runs, with requests that are harmless on all of them."""
+
+import re
+
+from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady, require_service
+from phasetop.collectors.engines.json_fields import field, objects, words
+from phasetop.collectors.engines.llama_swap import LlamaSwap
+from phasetop.collectors.engines.llamacpp import LlamaCpp
+from phasetop.collectors.engines.lmdeploy import LmDeploy
+from phasetop.collectors.engines.ollama import Ollama
+from phasetop.collectors.engines.openai import OpenAi
+from phasetop.collectors.engines.sglang import Sglang
+from phasetop.collectors.engines.tgi import Tgi
+from phasetop.collectors.engines.trtllm import TrtLlm
+from phasetop.collectors.engines.vllm import Vllm
+from phasetop.collectors.http import Endpoint
+
+Kind = tuple[type[Adapter], str]
+
+# By --engine's names, and by the `owned_by` that each puts in its model list.
+KINDS: dict[str, Kind] = {
+    "vllm": (Vllm, "vLLM"),
+    "vllm-frontend-rs": (Vllm, "vLLM"),
+    "aphrodite": (Vllm, "Aphrodite"),
+    "nim": (Vllm, "NIM"),
+    "sglang": (Sglang, "SGLang"),
+    "llamacpp": (LlamaCpp, "llama.cpp"),
+    "llama-swap": (LlamaSwap, "llama-swap"),
+    "ollama": (Ollama, "Ollama"),
+    "tgi": (Tgi, "TGI"),
+    "trtllm": (TrtLlm, "TensorRT-LLM"),
+    "tensorrt_llm": (TrtLlm, "TensorRT-LLM"),
+    "lmdeploy": (LmDeploy, "LMDeploy"),
+    "koboldcpp": (OpenAi, "KoboldCpp"),
+    "tabbyapi": (OpenAi, "TabbyAPI"),
+    "organization_owner": (OpenAi, "LM Studio"),
+}
+GENERIC: Kind = (OpenAi, "This OpenAI-compatible server")
+
+# A JSON route, a field that only one engine's reply has, and that engine. These come before any `/metrics`, which
+# wakes an older llama-server and drains TensorRT-LLM's statistics.
+_BY_FIELD = (
+    ("/props", "default_generation_settings", "llamacpp"),
+    ("/api/version", "version", "ollama"),
+    ("/info", "router", "tgi"),
+)
+_METRICS_PATHS = ("/prometheus/metrics", "/metrics", "/v1/metrics")
+_PREFIX = re.compile(r'^"?(?:# \w+ )?(vllm|aphrodite|sglang|llamacpp|tgi|trtllm|lmdeploy)[:_]', re.MULTILINE)
+PATHS = frozenset({"/v1/models", "/v1/loads", *_METRICS_PATHS, *(path for path, _, _ in _BY_FIELD)})
+
+
+def detect(connection: Connection, engine: str | None = None) -> Kind:
+    """Raises NotReady or TransportError."""
+    if engine is not None:
+        return KINDS.get(engine, GENERIC)
+    endpoint = connection.endpoint
+    models = endpoint.get("/v1/models")
+    if models.status == 503:
+        require_service(models, endpoint)
+    owner = (words(models.json(), "data", 0, "owned_by") or "").lower()
+    if name := owner if owner in KINDS else _by_other_routes(endpoint):
+        return KINDS[name]
+    require_service(models, endpoint)
+    if isinstance(field(models.json(), "data"), list):
+        return GENERIC
+    label = endpoint.address.label
+    if "https" in models.text[:500].lower() and models.status == 400:
+        raise NotReady("no_metrics", f"{label} expects HTTPS. Write https:// before it.")
+    what = "serves a web page, not an" if models.text.lstrip().startswith("<") else "answers, but is not a known"
+    raise NotReady("no_metrics", f"{label} {what} LLM server's API. Check the port and the path.")
+
+
+def _by_other_routes(endpoint: Endpoint) -> str | None:
+    for path, key, name in _BY_FIELD:
+        if field(endpoint.get(path).json(), key) is not None:
+            return name
+    for path in _METRICS_PATHS:
+        reply = endpoint.get(path)
+        if reply.status != 200:
+            continue
+        if prefix := _PREFIX.search(reply.text):
+            return prefix[1]
+        if path == "/prometheus/metrics" and "e2e_request_latency_seconds" in reply.text:
+            return "trtllm"  # its first metrics had no prefix
+        if re.search(r"^num_requests_running\b", reply.text, re.MULTILINE):
+            return "nim"
+    return "sglang" if objects(endpoint.get("/v1/loads").json(), "loads") else None
