@@ -1,4 +1,4 @@
-"""What the simulated model says: right answers to the usual sanity questions, and otherwise news from a harbour town."""
+"""What the simulated model says: right answers to the usual sanity questions, and else news from a harbour town."""
 
 import re
 from collections.abc import Iterator

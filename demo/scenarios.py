@@ -24,18 +24,18 @@ SCENARIOS: Mapping[str, Scenario] = {
     "healthy": Scenario(
         "Chats and questions about documents on a server with room to spare",
         (
-            Users(11),
-            Users(3, document_tokens=(1200, 3200), reply_tokens=(50, 180), turns=(1, 3), pause_s=(1.0, 5.0)),
+            Users(12, message_tokens=(30, 300), turns=(3, 8), pause_s=(0.3, 3.0)),
+            Users(5, document_tokens=(1200, 3200), reply_tokens=(50, 180), turns=(1, 3), pause_s=(0.5, 4.0)),
         ),
     ),
     "queueing": Scenario(
         "More users than slots, while most of the KV pool stands empty",
-        (Users(26, turns=(1, 4), pause_s=(0.2, 2.0)),),
+        (Users(26, document_tokens=(0, 800), turns=(2, 4), pause_s=(0.2, 2.0)),),
         EngineSettings(slots=12),
     ),
     "kv-exhaustion": Scenario(
         "Long answers outgrow a small KV pool, so requests are preempted and computed again",
-        (Users(26, system_tokens=200, reply_tokens=(300, 900), turns=(1, 1), pause_s=(0.2, 2.0)),),
+        (Users(24, system_tokens=200, message_tokens=(100, 500), reply_tokens=(100, 900), turns=(1, 1)),),
         EngineSettings(kv_pool_tokens=8192, context_limit=8192),
     ),
     "defeated-cache": Scenario(

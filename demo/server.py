@@ -39,6 +39,10 @@ class DemoServer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """Close the port and every connection, as a server that dies would."""
         if self._listener is not None:
             self._listener.stop()
 
@@ -80,6 +84,8 @@ class _Listener(socketserver.ThreadingTCPServer):
         self._thread.start()
 
     def stop(self) -> None:
+        if self._stopping:
+            return
         self._stopping = True
         # A connection wakes the accepting thread at once, where `serve_forever` would have to poll.
         with contextlib.suppress(OSError), socket.create_connection(self.socket.getsockname(), timeout=1.0):

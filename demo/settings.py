@@ -94,4 +94,4 @@ class EngineSettings:
     @property
     def longest_request_tokens(self) -> int:
         """A request that the pool could never hold would wait for ever."""
-        return min(self.context_limit, self.kv_pool_tokens // BLOCK_TOKENS * BLOCK_TOKENS - self.draft_tokens)
+        return min(self.context_limit, self.kv_pool_tokens // BLOCK_TOKENS * BLOCK_TOKENS)

@@ -1,4 +1,4 @@
-"""Background users. Each waits for a reply before asking again, so a slow server gets a queue but not an endless one."""
+"""Background users. Each waits for a reply before asking again, so even a slow server's queue has an end."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,8 @@ class User:
 
     def ask_after_pause(self, now_s: float) -> None:
         habits, random = self._habits, self._random
-        message, reply = self._text(habits.message_tokens), self._text(habits.reply_tokens)
+        message = self._text(habits.message_tokens)[: self._longest_tokens // 2]
+        reply = self._text(habits.reply_tokens)[: self._longest_tokens // 2]
         room = self._longest_tokens - len(message) - len(reply)
         if not self._turns_left or len(self._history) > room:
             self._history = (self._system + self._text(habits.document_tokens))[: max(room, 0)]
