@@ -13,6 +13,10 @@ class UsageError(Exception):
     """Wrong usage or configuration: exit status 2."""
 
 
+class NoServer(Exception):
+    """No server answered: exit status 3."""
+
+
 def _number(low: float, high: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
         try:
@@ -44,6 +48,12 @@ def _indices(text: str) -> tuple[int, ...]:
     if not parts or not all(part.isdecimal() and len(part) < 5 for part in parts):
         raise ValueError("GPU numbers, such as 0 or 0,1")
     return tuple(int(part) for part in parts)
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 5 and int(text) > 0):
+        raise ValueError("a whole number from 1 to 9,999")
+    return int(text)
 
 
 def _key(text: str) -> str:
@@ -107,6 +117,9 @@ class Settings:
     )
     local: bool = field(default=False, metadata=_option(_switch, None, "the server runs on this machine's hardware"))
     gpu: tuple[int, ...] = field(default=(), metadata=_option(_indices, "N[,N]", "the GPUs that the server uses"))
+    tensor_parallel: int | None = field(
+        default=None, metadata=_option(_count, "N", "how many GPUs share each step, where the server does not say")
+    )
     dcgm: str | None = field(
         default=None, metadata=_option(str, "URL", "read a remote host's GPUs from its dcgm-exporter")
     )

@@ -5,7 +5,6 @@ import json
 import socket
 import ssl
 import threading
-import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from typing import Any
 import httpx
 
 from phasetop.collectors.address import Address
+from phasetop.collectors.clock import now_s
 from phasetop.collectors.plain_text import plain_text
 
 TIMEOUT_S = 5.0
@@ -64,7 +64,7 @@ class Endpoint:
     def __init__(self, address: Address, api_key: str | None = None, ca_file: str | None = None) -> None:
         self.address = address
         self.api_key = api_key
-        self.clock: Callable[[], float] = time.monotonic
+        self.clock: Callable[[], float] = now_s
         self._ca_file = ca_file
         self._client: httpx.Client | None = None
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()

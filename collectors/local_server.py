@@ -2,10 +2,10 @@
 
 import math
 import socket
-import time
 
 import psutil
 
+from phasetop.collectors import clock
 from phasetop.collectors.address import Address
 from phasetop.collectors.processes import EngineProcess, ProcessList, engine_processes, listening_ports, visible
 from phasetop.collectors.readings.process import Launch, ServerProcess
@@ -58,7 +58,7 @@ class LocalServer:
         """The engines that this one has started. They are listed again when `change` differs, or one has gone."""
         if self._root is None:
             return []
-        now_s = time.monotonic()
+        now_s = clock.now_s()
         unsettled = not self._children or not all(child.address for child in self._children)
         gone = not all(psutil.pid_exists(child.pid) for child in self._children)
         if gone or change != self._children_key or (unsettled and now_s - self._children_seen_s > _RETRY_S):
@@ -81,7 +81,7 @@ class LocalServer:
         times = [used for process in self._family if (used := visible(process.cpu_times))]
         if not times:
             return None
-        before, self._cpu = self._cpu, (time.monotonic(), sum(used.user + used.system for used in times))
+        before, self._cpu = self._cpu, (clock.now_s(), sum(used.user + used.system for used in times))
         if before is None:
             return None
         # One tick of the kernel's CPU clock, 10 ms, is no evidence of work.

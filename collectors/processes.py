@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -59,23 +59,6 @@ def engine_processes(processes: Iterable[psutil.Process], proc: Path = Path("/pr
         launch = read_launch(program.engine, argv, environment)
         found.append(EngineProcess(process.pid, program.engine, address, launch, model_path, managed))
     return found
-
-
-def discover(environment: Mapping[str, str], processes: ProcessList = psutil.process_iter) -> list[Address]:
-    """The servers to watch when the user names none."""
-    found = [each.address for each in engine_processes(processes()) if each.address and not each.managed]
-    if (host := environment.get("OLLAMA_HOST")) and (named := _ollama_address(host)):
-        same = [each for each in found if each.port == named.port and each.is_loopback and named.is_loopback]
-        found += [] if same else [named]
-    return list(dict.fromkeys(found))
-
-
-def _ollama_address(text: str) -> Address | None:
-    with contextlib.suppress(AddressError):
-        address = parse_address(text)
-        has_port = "://" in text or re.search(r"(^|:)\d+/?$", text.strip())
-        return address if has_port else parse_address(f"{address.url}:11434")
-    return None
 
 
 def _address(

@@ -152,6 +152,7 @@ def read_launch(engine: str, argv: Sequence[str], environment: Mapping[str, str]
             found[name] = value
     if engine == "llamacpp" and argv:  # the slots share a pool unless their number is given
         found.setdefault("shared_kv_pool", "slots" not in found)
+        found = {"key_type": "f16", "value_type": "f16"} | found
     return Launch(**found)
 
 

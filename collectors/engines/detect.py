@@ -35,7 +35,7 @@ KINDS: dict[str, Kind] = {
     "tabbyapi": (OpenAi, "TabbyAPI"),
     "organization_owner": (OpenAi, "LM Studio"),
 }
-GENERIC: Kind = (OpenAi, "This OpenAI-compatible server")
+GENERIC: Kind = (OpenAi, "OpenAI API")
 
 # A JSON route, a field that only one engine's reply has, and that engine. These come before any `/metrics`, which
 # wakes an older llama-server and drains TensorRT-LLM's statistics.

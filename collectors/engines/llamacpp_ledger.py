@@ -124,7 +124,7 @@ class Ledger:
         self._cached += activity.cached if cached is None else cached
 
         prefill_s = self._count_busy_time(elapsed_s, totals, activity, steps)
-        self._count_waits(time_s - elapsed_s / 2, totals, activity.started + unseen, elapsed_s / max(steps, 1.0))
+        self._count_waits(time_s - elapsed_s / 2, totals, activity, unseen, elapsed_s / max(steps, 1.0))
         reported_s = self._risen(totals, "prompt_s")
         self._unclaimed_prompt_s += prefill_s if reported_s is None else reported_s
         if first_tokens := len(activity.first_token_counts) + unseen:
@@ -136,17 +136,18 @@ class Ledger:
 
     def _unseen_requests(self, totals: Totals, activity: Activity) -> int:
         """Requests that came and went between two polls, judged by the length of those that were seen."""
-        finished = self._risen(totals, "finished_tokens") or 0.0
-        unexplained = finished - sum(request.tokens for request in activity.ended) - _resolution(totals.finished_tokens)
         lengths = list(filter(None, map(_likely_length, activity.newcomers)))
-        if not lengths or unexplained <= 0 or self.speculates:
+        if not lengths or self.speculates:
             return 0
-        length = sum(lengths) / len(lengths)
-        tails = sum(max(length - request.tokens, 0.0) for request in activity.ended)
-        # The longest request that was seen may have ended too, with a tail of up to every step taken.
-        if any(request.tokens > 2 * length for request in activity.ended):
-            return 0
-        return max(round((unexplained - tails) / length), 0)
+        typical = sum(lengths) / len(lengths)
+        steps = self._risen(totals, "steps") or 0.0
+        seen = sum(
+            request.tokens + min(typical if request.remaining is None else request.remaining, steps)
+            for request in activity.ended
+        )
+        finished = (self._risen(totals, "finished_tokens") or 0.0) - _resolution(totals.finished_tokens)
+        # The metrics may already hold a request that the slots still show.
+        return max(round(min(finished - seen, steps * len(activity.slots) - activity.tokens) / typical), 0)
 
     def _settle_ended(self, totals: Totals, activity: Activity, unseen: int, idle: bool) -> float:
         """Book the gaps between tokens, and return the tokens that no poll saw."""
@@ -182,7 +183,10 @@ class Ledger:
 
     def _count_busy_time(self, elapsed_s: float, totals: Totals, activity: Activity, steps: float) -> float:
         counts, reported_s = activity.first_token_counts, self._risen(totals, "prompt_s")
-        decoding_s = steps * (self._decode_step_s or 0.0)
+        gaps = (self._risen(totals, "finished_tokens") or 0.0) - len(activity.ended)
+        if activity.ended and gaps > 0 and not (self.speculates or activity.ran_throughout):
+            self._decode_step_s = (self._risen(totals, "finished_s") or 0.0) / gaps or self._decode_step_s
+        decoding_s = max(steps - len(counts), 0.0) * (self._decode_step_s or 0.0)
         if activity.prefilled_throughout:
             seen_s = elapsed_s
         elif activity.prefilling or (counts and reported_s is None):
@@ -208,13 +212,14 @@ class Ledger:
         self._decode_busy_s += decode_s
         return prefill_s
 
-    def _count_waits(self, midpoint_s: float, totals: Totals, started: int, step_s: float) -> None:
+    def _count_waits(self, midpoint_s: float, totals: Totals, activity: Activity, unseen: int, step_s: float) -> None:
         """The server gives only the queue's length, so arrivals and departures are put halfway between polls."""
+        started, running = activity.started + unseen, activity.prefilling + activity.decoding
         queued = min(started, len(self._arrivals_s))
         self._unclaimed_wait_s += sum(midpoint_s - self._arrivals_s.popleft() for _ in range(queued))
         # A request that finds a free slot still waits out the running batch: half of it, on average.
         direct = started - queued
-        behind_s = direct * self._last_step_s if self._running else max(direct - 1, 0) * step_s
+        behind_s = direct * self._last_step_s if activity.ran_throughout else max(min(direct, running) - 1, 0) * step_s
         self._unclaimed_wait_s += behind_s / 2
         waiting = min(int(totals.waiting or 0), _LONGEST_QUEUE)
         self._arrivals_s.extend([midpoint_s] * (waiting - len(self._arrivals_s)))

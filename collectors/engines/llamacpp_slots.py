@@ -16,6 +16,7 @@ class _Request:
     gaps: int = 0
     computed: int = 0
     cached: int = 0
+    remaining: int | None = None  # the most tokens that it may still make, where it has a limit
     left_over: int | None = None  # the count of the request before it, which its slot may still show
 
 
@@ -76,6 +77,7 @@ class SlotTracker:
         if not had and (made or not state.busy):
             activity.first_token_counts.append(made)
         _count_prompt(request, state, activity)
+        request.remaining = 0 if not state.busy else state.remaining if request.tokens else None
         if not state.busy:
             activity.ended.append(request)
             return Slot(state.index, "idle", state.context_limit, state.held)

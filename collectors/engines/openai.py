@@ -15,5 +15,5 @@ class OpenAi(Adapter):
             label = self.connection.endpoint.address.label
             raise NotReady("no_metrics", f"{label}/v1/models is not a model list. Check the URL.")
         self.info = self.listed_model(reply.json())
-        message = f"{self.title} exposes no live figures. Probe it to measure its speed: p, or `phasetop probe`."
+        message = "This engine exposes no live figures. Measure its speed with the probe: p, or `phasetop probe`."
         return EngineReading(reply.received_s, "no_metrics", message, self.info, quirks=all_missing(message))

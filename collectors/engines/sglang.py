@@ -110,6 +110,7 @@ class Sglang(Adapter):
             missing=tuple((figure, reason) for figure in figures),
             estimated=frozenset({"running"} if in_stages else ()),  # one stage sees only its own micro-batch
             counts_at_request_end=not is_live,
+            histograms_start_late=True,
         )
 
 

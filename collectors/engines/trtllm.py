@@ -68,6 +68,7 @@ class TrtLlm(VllmLike):
             missing=(*((figure, _NEEDS_ITERATION_STATS) for figure in gauges), ("steps_per_s", _NO_STEPS)),
             estimated=frozenset({*gauges, "itl_mean_s"}),
             counts_at_request_end=True,
+            histograms_start_late=True,
         )
 
     def replica(self, name: str, scrape: Scrape, replica_count: int) -> Replica:

@@ -70,6 +70,7 @@ class Vllm(VllmLike):
             "queue": ("request_queue_time_seconds",),
             "prefill": ("request_prefill_time_seconds",),
             "decode": ("request_decode_time_seconds",),
+            "whole": ("e2e_request_latency_seconds",),
             "step_tokens": ("iteration_tokens_total",),
         },
         others=(_PROMPT, _BY_SOURCE, *_QUERIES, *_HITS, _LIFETIME_HIT_RATE, _CACHE_CONFIG, _SLEEP),

@@ -49,6 +49,7 @@ class Latencies:
     queue: Histogram | None = None
     prefill: Histogram | None = None
     decode: Histogram | None = None
+    whole: Histogram | None = None  # from arrival to the last token
     step_tokens: Histogram | None = None  # a step's output tokens, plus the prompts that it finished
 
 
@@ -109,6 +110,7 @@ class Quirks:
     estimated: frozenset[str] = frozenset()
     itl_is_per_step: bool = False  # one gap may deliver several tokens
     counts_at_request_end: bool = False  # tokens arrive in lumps, and not as they are made
+    histograms_start_late: bool = False  # each is absent until its first observation
     steps_may_repeat: bool = False  # each API server may count the same step
 
 

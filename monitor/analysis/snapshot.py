@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from phasetop.collectors.readings.engine import Replica, ServerInfo, Slot, Status
 from phasetop.collectors.readings.model import ModelShape
 from phasetop.monitor.analysis.bandwidth_view import BandwidthView
-from phasetop.monitor.analysis.hardware_view import HardwareView, Severity
+from phasetop.monitor.analysis.findings import Diagnosis, Finding
+from phasetop.monitor.analysis.hardware_view import HardwareView
 
-__all__ = ["Figures", "Finding", "Latency", "Point", "ProbeSpeeds", "ReplicaView", "ServerInfo", "Slot", "Snapshot"]
+# The last two are passed on for the widgets, which may not import the collectors.
+__all__ = ["DevicePoint", "Figures", "Finding", "Held", "Latency", "Point", "ProbeSpeeds", "ReplicaView", "Snapshot"]
+__all__ += ["ServerInfo", "Slot"]
 
 Bucket = tuple[float, float | None]  # the last has no upper edge
 
@@ -63,6 +66,14 @@ class Figures:
 
 
 @dataclass(frozen=True, slots=True)
+class Held:
+    """The last window that had a figure which the present one lacks."""
+
+    figures: Figures
+    age_s: float
+
+
+@dataclass(frozen=True, slots=True)
 class ReplicaView:
     """One of several engines behind a URL."""
 
@@ -84,6 +95,7 @@ class Point:
     kv_occupancy: float | None = None
     bandwidth_bytes_per_s: float | None = None
     probing: bool = False
+    marker: str | None = None
     devices: tuple["DevicePoint", ...] = ()
 
 
@@ -112,15 +124,6 @@ class ProbeSpeeds:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
-    id: str
-    severity: Severity
-    summary: str
-    evidence: tuple[str, ...] = ()
-    fix: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Snapshot:
     time_s: float
     target: str  # its URL
@@ -131,7 +134,8 @@ class Snapshot:
     local: bool = False
     simulated: bool = False
     connecting: bool = False  # no reply or failure yet
-    age_s: float | None = None  # set once the figures are old
+    age_s: float | None = None  # of `last_live`
+    last_live: "Snapshot | None" = None  # while the server gives no figures, the last that it gave
     in_long_batch: bool = False
     prefilling: bool = False
     restarts: int = 0  # of the server, or of its model, since phasetop attached
@@ -144,15 +148,22 @@ class Snapshot:
     total: Figures = field(default_factory=Figures)
     estimated: frozenset[str] = frozenset()  # by JSON name
     missing: Mapping[str, str] = field(default_factory=dict)  # by JSON name: why, and the way to get it
+    held: Mapping[str, Held] = field(default_factory=dict)  # by JSON name
     replicas: tuple[ReplicaView, ...] = ()
     shape: ModelShape | None = None
     bandwidth: BandwidthView = field(default_factory=BandwidthView)
+    total_bytes_per_s: float | None = None
     hardware: HardwareView = field(default_factory=HardwareView)
+    probing: bool = False
     probe: ProbeSpeeds | None = None
     probe_age_s: float | None = None
     from_probe: frozenset[str] = frozenset()  # the figures that the last probe stands in for
-    findings: tuple[Finding, ...] = ()
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
     history: tuple[Point, ...] = ()  # oldest first, one for each tick
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.diagnosis.findings
 
     @property
     def idle(self) -> bool:

@@ -1,0 +1,11 @@
+"""The one clock that stamps readings."""
+
+import sys
+import time
+
+
+def now_s() -> float:
+    """Never set back, and still counting while the machine is suspended, so that waking up causes no spike."""
+    if sys.platform == "win32":
+        return time.monotonic()
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

@@ -1,0 +1,159 @@
+"""The readings of one server, reduced to a window and a total across its restarts."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+
+from phasetop.collectors.readings.engine import EngineReading, Quirks, Replica
+from phasetop.monitor.analysis.figures import figures, ratio
+from phasetop.monitor.analysis.replica_history import Interval, ReplicaHistory
+from phasetop.monitor.analysis.snapshot import Figures, ReplicaView
+from phasetop.monitor.analysis.work import Work, has_restarted, total_of, work_between
+
+_JITTER = 0.25  # of a poll interval
+
+
+@dataclass(frozen=True, slots=True)
+class Poll:
+    """The time between two readings, over all replicas."""
+
+    start_s: float
+    end_s: float
+    works: tuple[Work, ...]
+    from_idle: bool
+
+    def rate(self, amount: str) -> float | None:
+        amounts = [value for work in self.works if (value := getattr(work, amount)) is not None]
+        return ratio(sum(amounts), self.end_s - self.start_s) if amounts else None
+
+
+class EngineHistory:
+    def __init__(self, window_s: float, interval_s: float) -> None:
+        self._window_s, self._interval_s = window_s, interval_s
+        self._replicas: dict[str, ReplicaHistory] = {}
+        self._polls: deque[Poll] = deque()
+        self._total, self._total_s = Work(), 0.0
+        self._run_id: str | None = None
+        self._heard_s: float | None = None
+        self._time_s = 0.0
+        self.quirks = Quirks()
+        self.replicas: tuple[Replica, ...] = ()
+        self.restarts = 0
+        self.restarted_s: float | None = None
+        self.revised_from_s = 0.0
+        self.idle = False
+
+    @property
+    def latest_poll(self) -> Poll | None:
+        return self._polls[-1] if self._polls else None
+
+    @property
+    def prefilling(self) -> bool:
+        return any(history.prefilling for history in self._replicas.values())
+
+    @property
+    def phases_estimated(self) -> bool:
+        return any(history.phases_estimated for history in self._replicas.values())
+
+    @property
+    def has_unreported_prefill(self) -> bool:
+        return any(work.unreported_prefill_s for poll in self._polls for work in poll.works)
+
+    def add(self, reading: EngineReading) -> None:
+        heard_s, self._heard_s = self._heard_s, reading.time_s if reading.replicas or reading.in_long_batch else None
+        if reading.in_long_batch:
+            return
+        if reading.status in ("ok", "no_metrics"):
+            self.quirks = reading.quirks
+        if not reading.replicas or (self._replicas and reading.time_s <= self._time_s):
+            self.replicas = self.replicas if reading.replicas else ()
+            if reading.status == "ok":
+                self._note_run(reading)
+            return
+        was_idle = not any(replica.running for replica in self.replicas)
+        intervals = self._advance(reading, self._note_run(reading))
+        start_s, self._time_s, self.replicas = self._time_s, reading.time_s, reading.replicas
+        # What happened during an outage counts towards the total, but says nothing about now.
+        if heard_s is None or reading.time_s - heard_s > max(self._window_s, 5 * self._interval_s):
+            intervals = []
+        if intervals:
+            self._polls.append(Poll(start_s, reading.time_s, tuple(each.work for each in intervals), was_idle))
+        oldest_s = (
+            reading.time_s - max(self._window_s - _JITTER * self._interval_s, 1e-9) if intervals else self._time_s
+        )
+        while self._polls and self._polls[0].end_s <= oldest_s:
+            self._polls.popleft()
+        for history in self._replicas.values():
+            history.forget_before(oldest_s)
+        self.revised_from_s = min(history.revised_from_s for history in self._replicas.values())
+        self.idle = self._is_idle(was_idle)
+
+    def total(self) -> Figures:
+        return figures(self._total, self._total_s, max(len(self._replicas), 1))
+
+    def window(self) -> tuple[Figures, tuple[ReplicaView, ...]]:
+        if not self.replicas:
+            return Figures(), ()
+        span_s = sum(poll.end_s - poll.start_s for poll in self._polls)
+        works = [total_of(each.work for each in history.intervals) for history in self._replicas.values()]
+        now = self._with_live_rates(figures(total_of(works), span_s, len(works)))
+        if len(works) == 1:
+            return now, (ReplicaView(self.replicas[0], now),)
+        pairs = zip(self._replicas.values(), works, strict=True)
+        return now, tuple(ReplicaView(history.latest, figures(work, span_s)) for history, work in pairs)
+
+    def _note_run(self, reading: EngineReading) -> bool:
+        known = [(each, self._replicas[each.name].latest) for each in reading.replicas if each.name in self._replicas]
+        changed = None not in (reading.run_id, self._run_id) and reading.run_id != self._run_id
+        self._run_id = reading.run_id or self._run_id
+        if restarted := changed or any(has_restarted(after, before) for after, before in known):
+            self.restarts += 1
+            self.restarted_s = reading.time_s
+        return restarted
+
+    def _advance(self, reading: EngineReading, restarted: bool) -> list[Interval]:
+        if self._replicas:
+            self._total_s += reading.time_s - self._time_s
+        intervals, histories = [], {}
+        for replica in reading.replicas:
+            history = self._replicas.get(replica.name)
+            if history is not None and not restarted:
+                intervals.append(history.add(reading.time_s, replica, reading.quirks))
+                self._total.add(replace(intervals[-1].work, prefill_tokens=None, unreported_prefill_s=None))
+            elif history is not None and has_restarted(replica, history.latest):
+                self._total.add(work_between(replica, None, reading.quirks))
+            histories[replica.name] = history if history and not restarted else ReplicaHistory(reading.time_s, replica)
+        self._replicas = histories
+        return intervals
+
+    def _is_idle(self, was_idle: bool) -> bool:
+        """Nothing runs, and it is not that short requests come and go between the polls."""
+        if any(replica.running is None or replica.running or replica.waiting for replica in self.replicas):
+            return False
+        poll = self.latest_poll
+        if poll is None or all(work.is_empty for work in poll.works):
+            return True
+        newcomers = any(work.first_tokens or work.prompt_tokens_computed for work in poll.works)
+        return not (was_idle or newcomers or "running" in self.quirks.estimated)
+
+    def _with_live_rates(self, now: Figures) -> Figures:
+        """The rates of the current spell of work: 0 once it is over, and not diluted by the idle time before it."""
+        if self.quirks.counts_at_request_end:
+            return now
+        if self.idle:
+            counts_steps = now.steps is not None or any(each.counters.steps is not None for each in self.replicas)
+            return replace(now, decode_tokens_per_s=0.0, steps_per_s=0.0 if counts_steps else None)
+        polls = list(self._polls)
+        quiet = [index for index, poll in enumerate(polls) if poll.from_idle and all(w.is_empty for w in poll.works)]
+        # The poll after a quiet one was idle for an unknown part, so it counts only while there is no other.
+        spell = (polls[quiet[-1] + 2 :] or polls[-1:]) if quiet else polls
+        if len(spell) > 1 and spell[0].from_idle and not spell[1].from_idle:
+            spell = spell[1:]
+        if len(spell) == len(polls):
+            return now
+        whole = Poll(spell[0].start_s, spell[-1].end_s, tuple(work for poll in spell for work in poll.works), False)
+        return replace(
+            now,
+            decode_tokens_per_s=whole.rate("generated_tokens"),
+            steps_per_s=whole.rate("steps"),
+            engine_bytes_per_s=whole.rate("read_bytes") or None,
+        )

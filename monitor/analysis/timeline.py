@@ -1,0 +1,69 @@
+"""The charts' history: one point for each tick."""
+
+from collections import deque
+from dataclasses import replace
+
+from phasetop.monitor.analysis.engine_history import Poll
+from phasetop.monitor.analysis.figures import ratio
+from phasetop.monitor.analysis.snapshot import DevicePoint, Point, Snapshot
+
+LENGTH = 900
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._points: deque[Point] = deque(maxlen=LENGTH)
+        self._polls: deque[Poll | None] = deque(maxlen=LENGTH)
+        self._waiting = 0  # points at the end whose poll is held up behind a batch
+
+    def add(self, snapshot: Snapshot, poll: Poll | None, marker: str | None) -> tuple[Point, ...]:
+        """`poll` is the latest, or None where there are no fresh figures."""
+        self._waiting = min(self._waiting + 1, LENGTH) if snapshot.in_long_batch else 0
+        devices = tuple(
+            DevicePoint(
+                device.key,
+                device.busy_share,
+                device.power_watts,
+                device.temperature_c,
+                device.clock_hz,
+                any(throttle.severity != "info" for throttle in device.throttling or ()),
+            )
+            for device in snapshot.hardware.devices
+            if device.age_s is None
+        )
+        point = Point(snapshot.time_s, probing=snapshot.probing, marker=marker, devices=devices)
+        if snapshot.age_s is None:
+            point = replace(
+                point, running=snapshot.running, waiting=snapshot.waiting, kv_occupancy=snapshot.kv_occupancy
+            )
+        if poll is not None:
+            step_bytes = ratio(snapshot.bandwidth.bytes_per_s, snapshot.now.steps_per_s)
+            steps_per_s = poll.rate("steps")
+            traffic = None if step_bytes is None or steps_per_s is None else step_bytes * steps_per_s
+            point = _with_rates(replace(point, bandwidth_bytes_per_s=traffic or snapshot.bandwidth.bytes_per_s), poll)
+        self._points.append(point)
+        self._polls.append(poll)
+        return tuple(self._points)
+
+    def revise(self, latest: Poll, from_s: float) -> None:
+        """Fill in the points that waited for `latest`, and redo those whose prompt tokens it has just reported."""
+        for back in range(1, len(self._points) + 1):
+            if back <= self._waiting:
+                self._polls[-back] = latest
+            poll = self._polls[-back]
+            if poll is None or poll.end_s <= from_s:
+                break
+            self._points[-back] = _with_rates(self._points[-back], poll)
+        self._waiting = 0
+
+
+def _with_rates(point: Point, poll: Poll) -> Point:
+    works = poll.works
+    prefill = poll.rate("prefill_tokens")
+    return replace(
+        point,
+        decode_tokens_per_s=poll.rate("generated_tokens"),
+        prefill_tokens_per_s=None if not prefill and any(work.unreported_prefill_s for work in works) else prefill,
+        ttft_s=ratio(sum(work.ttft.sum for work in works if work.ttft), sum(work.first_tokens for work in works)),
+        itl_s=ratio(sum(work.itl.sum for work in works if work.itl), sum(work.token_gaps or 0.0 for work in works)),
+    )
