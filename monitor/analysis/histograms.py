@@ -56,4 +56,5 @@ def percentile(histogram: Histogram, share: float) -> Bucket | None:
 def latency(histogram: Histogram | None, mean_s: float | None) -> Latency:
     if histogram is None:
         return Latency(mean_s)
-    return Latency(mean_s, histogram.count, *(percentile(histogram, share) for share in (0.5, 0.95, 0.99, 1.0)))
+    p50, p95, p99, worst = (percentile(histogram, share) for share in (0.5, 0.95, 0.99, 1.0))
+    return Latency(mean_s, histogram.count, p50, p95, p99, worst, histogram)

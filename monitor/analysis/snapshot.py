@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from phasetop.collectors.readings.engine import Replica, ServerInfo, Slot, Status
+from phasetop.collectors.readings.engine import Histogram, Replica, ServerInfo, Slot, Status
 from phasetop.collectors.readings.model import ModelShape
 from phasetop.monitor.analysis.bandwidth_view import BandwidthView
 from phasetop.monitor.analysis.findings import Diagnosis, Finding
@@ -26,6 +26,7 @@ class Latency:
     p95_s: Bucket | None = None
     p99_s: Bucket | None = None
     worst_s: Bucket | None = None
+    histogram: Histogram | None = None  # for merging: percentiles cannot be averaged
 
 
 @dataclass(frozen=True, slots=True)
