@@ -1,0 +1,71 @@
+"""How long a probe's next request will take, from those so far. It errs on the slow side, to keep the budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from phasetop.monitor.analysis.probe_sample import Sample
+from phasetop.monitor.analysis.probe_speeds import find_floor
+from phasetop.monitor.analysis.probe_statistics import median
+
+_COLD_ROLES = ("calibration", "cold", "control")
+_SHARED_TESTS = ("concurrency", "interference")  # their waits include other requests' work
+# Attention makes both phases slower with length, by an amount that is unknown until it has been seen.
+_PREFILL_GROWTH = 1.25
+_DECODE_GROWTH = 0.2
+_LEAST_TOKEN_S = 1e-6
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    floor_s: float = 0.0
+    waits: tuple[tuple[float, float], ...] = ()  # tokens and TTFT, by size
+    steps: tuple[tuple[float, float], ...] = ()  # context and seconds a token, by size
+
+    def wait_s(self, tokens: float) -> float:
+        if not self.waits:
+            return self.floor_s
+        known, seconds = next((each for each in self.waits if each[0] >= 0.9 * tokens), self.waits[-1])
+        ratio = tokens / known
+        growth: float = max(ratio, ratio**_PREFILL_GROWTH)
+        return self.floor_s + max(seconds - self.floor_s, known * _LEAST_TOKEN_S) * growth
+
+    def token_s(self, context_tokens: float) -> float:
+        if not self.steps:
+            return self.floor_s / 4
+        known, seconds = next((each for each in self.steps if each[0] >= 0.9 * context_tokens), self.steps[-1])
+        growth: float = max(context_tokens / known, 1.0) ** _DECODE_GROWTH
+        return seconds * growth
+
+    def request_s(self, prompt_tokens: float, output_tokens: float) -> float:
+        return self.wait_s(prompt_tokens) + output_tokens * self.token_s(prompt_tokens)
+
+
+def find_pace(samples: Sequence[Sample]) -> Pace:
+    floor = find_floor(samples)
+    alone = [each for each in samples if each.tag.test not in _SHARED_TESTS or each.tag.role in _COLD_ROLES[::2]]
+    cold = [each for each in alone if each.tag.role in _COLD_ROLES]
+    waits = _by_size([(each.prompt_tokens, each.ttft_s) for each in cold])
+    writing = [each for each in alone if each.output_tokens > 1]
+    # A short reply's few gaps are noisy, so they count only until there is a longer one.
+    steps = _by_size(
+        [
+            (each.prompt_tokens, (each.ended_s - each.marks[0][0]) / (each.output_tokens - 1))
+            for each in [each for each in writing if each.output_tokens >= 16] or writing
+        ]
+    )
+    if floor is None:
+        return Pace(0.0, waits, steps)
+    floor_s = floor.ttft_s.median
+    # With nothing longer to go by, half of a tiny prompt's wait is taken to be prefill.
+    return Pace(floor_s, waits or ((max(floor.new_tokens, 16.0), 1.5 * floor_s),), steps)
+
+
+def _by_size(points: Sequence[tuple[int, float]]) -> tuple[tuple[float, float], ...]:
+    """The medians of points whose sizes round to the same power of two."""
+    groups: dict[int, list[tuple[int, float]]] = {}
+    for point in sorted(points):
+        groups.setdefault(round(point[0] * 1.4).bit_length(), []).append(point)
+    return tuple(
+        (median(size for size, _ in group) or 1.0, median(seconds for _, seconds in group) or 0.0)
+        for group in groups.values()
+    )

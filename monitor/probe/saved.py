@@ -1,0 +1,102 @@
+"""Probe results on disk."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, get_args
+
+from phasetop.collectors.engines.json_fields import MAX_ITEMS, amount, field, whole, words
+from phasetop.collectors.http import parse_json
+from phasetop.collectors.plain_text import plain_text
+from phasetop.monitor.analysis.probe_comparison import Measure, SavedProbe, Unit
+from phasetop.monitor.analysis.probe_statistics import spread
+from phasetop.monitor.text.probe_json import KIND, SCHEMA
+
+_MOST_BYTES = 16 << 20
+_TEXT_SETUP = ("engine", "engine_version", "model", "precision", "hardware")
+_NUMBER_SETUP = ("context_limit", "slots")
+_CAVEATS = {"contended": "contended", "cancelled": "cancelled early", "failed": "a failed probe"}
+_SMALLEST = 1e-12
+
+
+class SavedProbeError(Exception):
+    """The file cannot be read or written. The message says what to do."""
+
+
+class NotAProbeFile(SavedProbeError):
+    """The file is readable, and is something else."""
+
+
+def check_writable(path: Path, overwrite: bool) -> None:
+    """So that a bad path costs no tokens. Leaves nothing behind."""
+    name = plain_text(path)
+    try:
+        if path.is_dir():
+            raise SavedProbeError(f"{name} is a folder. Give --save the name of a file.")
+        if os.path.lexists(path) and not overwrite:
+            raise SavedProbeError(f"{name} already exists. Choose another name, or add --overwrite.")
+        if path.exists() and not path.is_file():
+            raise SavedProbeError(f"{name} is not an ordinary file. To pipe the result, use --json.")
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+
+
+def save(path: Path, text: str, overwrite: bool) -> None:
+    try:
+        if not (overwrite and path.exists()):
+            with path.open("x", encoding="utf-8") as file:
+                file.write(text)
+            return
+        # The old result stays whole until the new one is.
+        with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
+            draft = Path(folder, "probe")
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+
+
+def _cannot_write(path: Path, error: OSError) -> SavedProbeError:
+    return SavedProbeError(f"{plain_text(path)} cannot be written ({error.strerror}). Choose another place for --save.")
+
+
+def load(path: str | Path) -> SavedProbe:
+    name = plain_text(path)
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(_MOST_BYTES)
+    except OSError as error:
+        raise SavedProbeError(f"{name} cannot be read ({error.strerror}). Check the path.") from error
+    saved = parse_json(data)
+    if saved is None and f'"kind": "{KIND}"'.encode() in data[:100]:
+        raise SavedProbeError(f"{name} is a probe result, but cut short or damaged. Run the probe again.")
+    if field(saved, "kind") != KIND:
+        raise NotAProbeFile(f"{name} is not a probe result. Make one with: phasetop probe --save FILE")
+    if whole(saved, "schema") != SCHEMA:
+        raise SavedProbeError(f"{name} is in a format that this phasetop does not know. Upgrade phasetop.")
+    listed = saved.get("measures")
+    if not isinstance(listed, dict):
+        raise SavedProbeError(f"{name} is damaged: it has no measures. Run the probe again.")
+    measures = {plain_text(key): _measure(entry, name) for key, entry in list(listed.items())[:MAX_ITEMS]}
+    return SavedProbe(_setup(saved), measures, words(saved, "time"), _caveats(saved))
+
+
+def _measure(entry: Any, file_name: str) -> Measure:
+    label, unit, listed = words(entry, "label"), field(entry, "unit"), field(entry, "runs")
+    values = [amount(each) for each in listed] if isinstance(listed, list) else []
+    runs = spread(values)
+    if label is None or unit not in get_args(Unit) or runs is None or None in values or 0 < runs.median < _SMALLEST:
+        raise SavedProbeError(f"{file_name} is damaged: one of its measures cannot be read. Run the probe again.")
+    return Measure(label, unit, runs, amount(entry, "prompt_tokens"))
+
+
+def _setup(saved: dict[str, Any]) -> dict[str, str | None]:
+    setup = {key: words(saved, key) for key in _TEXT_SETUP}
+    setup |= {key: None if (count := whole(saved, key)) is None else f"{count:,}" for key in _NUMBER_SETUP}
+    return setup | {"speculation": "seen" if saved.get("speculative") is True else "not seen"}
+
+
+def _caveats(saved: dict[str, Any]) -> tuple[str, ...]:
+    garbled = ("garbled",) if saved.get("sanity") == "garbled" else ()
+    return (*(caveat for key, caveat in _CAVEATS.items() if saved.get(key) is True), *garbled)

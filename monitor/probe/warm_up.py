@@ -1,0 +1,68 @@
+"""What every test begins with: the sanity question, the floor, and one request to learn the server's pace."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from phasetop.collectors.readings.stream import Arrival
+from phasetop.monitor.analysis.probe_sample import Tag
+from phasetop.monitor.probe.prompts import sanity_question, tiny_question
+from phasetop.monitor.probe.session import LONGEST_LOAD_S, Session
+
+# More than one, because a reasoning parser may swallow the first tokens.
+FEW_TOKENS = 4
+RUNS = 3
+_SANITY_TOKENS = 256
+_SANITY_SHARE = 0.12
+_CALIBRATION_SIZES = (256, 128, 64)
+_CALIBRATION_OUTPUT = 24
+PROMPT_TOKENS = _CALIBRATION_SIZES[0] + 4 * 64
+OUTPUT_TOKENS = _SANITY_TOKENS + RUNS * FEW_TOKENS + _CALIBRATION_OUTPUT
+
+
+def warm_up(session: Session, must_load: bool) -> None:
+    """Starts the budget, once the model is in memory."""
+    budget_s = session.result.budget_s
+    if must_load:
+        session.start_budget(LONGEST_LOAD_S)
+        session.announce("loading the model", 0.0)
+        session.may_load = True
+        _ask_sanity(session, budget_s)
+        session.may_load = False
+        session.start_budget(budget_s)
+    else:
+        session.announce("warming up", 0.0)
+        _ask_sanity(session, budget_s)
+    if session.client.speculates():
+        session.result = replace(session.result, speculative=True)
+    _find_floor(session)
+    _calibrate(session)
+
+
+def _ask_sanity(session: Session, budget_s: float) -> None:
+    def has_time(arrivals: Sequence[Arrival]) -> bool:
+        return not arrivals or arrivals[-1].time_s - arrivals[0].time_s < _SANITY_SHARE * min(budget_s, 60)
+
+    for _ in range(RUNS):
+        # Not through the tokenizer route, which would wake a sleeping model before the timing begins.
+        question = sanity_question(min(_SANITY_TOKENS, max(session.room() // 2, 16)))
+        if session.ask(Tag(session.test, "warm_up"), session.sizer.guess(question), has_time):
+            return
+
+
+def _find_floor(session: Session) -> None:
+    for run in range(RUNS):
+        if run and session.pace.floor_s * RUNS > session.time_left_s / 4:
+            return
+        session.announce("timing a tiny prompt", (1 + run) / (RUNS + 2))
+        session.ask(Tag(session.test, "floor"), session.sizer.measure(tiny_question(FEW_TOKENS)))
+
+
+def _calibrate(session: Session) -> None:
+    for _ in range(RUNS):
+        pace, room = session.pace, session.room(_CALIBRATION_OUTPUT)
+        affordable = (size for size in _CALIBRATION_SIZES if pace.wait_s(size) <= session.time_left_s / 4)
+        size = min(next(affordable, _CALIBRATION_SIZES[-1]), room)
+        session.announce("calibrating", (RUNS + 1) / (RUNS + 2))
+        sized = session.sizer.fit(session.passage(), size, _CALIBRATION_OUTPUT, exact_length=True)
+        if session.ask(Tag(session.test, "calibration", size), sized):
+            return
