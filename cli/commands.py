@@ -49,6 +49,15 @@ COMMANDS = {
         _WATCHING,
         "one",
     ),
+    "replay": Command(
+        "play a recording on the dashboard",
+        (
+            "phasetop replay run.ptr",
+            "phasetop replay run.ptr --json",
+            "phasetop replay run.ptr --fail-if 'waiting > 8'",
+        ),
+        _SCREEN,
+    ),
     "explain": Command(
         "what a figure or finding means, how it is computed, and what moves it",
         ("phasetop explain ttft", "phasetop explain kv_exhausted", "phasetop explain"),

@@ -2,11 +2,14 @@
 
 import argparse
 import time
+from collections.abc import Sequence
 
-from phasetop.cli.output import print_json
+from phasetop.cli.output import print_json, tell
+from phasetop.cli.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
 from phasetop.cli.settings import Settings
 from phasetop.cli.wiring import NONE_FOUND, open_session
 from phasetop.monitor.analysis.headline import HEADLINE
+from phasetop.monitor.analysis.limits import Breach, LimitWatch
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.session import Session
 from phasetop.monitor.text.lines import Lines
@@ -17,6 +20,8 @@ _NO_SERVER = Snapshot(0.0, "", "", "down", NONE_FOUND, missing=dict.fromkeys(HEA
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="one JSON object for each target and tick")
+    add_record_arguments(parser)
+    add_limit_arguments(parser)
 
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
@@ -24,17 +29,40 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def print_ticks(session: Session, args: argparse.Namespace, settings: Settings) -> int:
-    lines = Lines()
+    limits = limit_watch(args)
+    printer = TickPrinter(limits, as_json=getattr(args, "json", False))
     try:
-        for found in session.ticks(settings.duration):
-            snapshots = found or (_NO_SERVER,)
-            if getattr(args, "json", False):
-                for snapshot in snapshots:
-                    print_json(snapshot_json(snapshot, time.time()))
-            else:
-                print("\n".join(lines.of(snapshots, time.strftime("%H:%M:%S"))), flush=True)
+        with recording(session, args, on_problem=tell):
+            for snapshots in session.ticks(settings.duration):
+                printer.print(snapshots, time.time())
     except KeyboardInterrupt:
         pass  # the usual way to end it
     finally:
         session.stop()
-    return 0
+    return conclude(limits)
+
+
+class TickPrinter:
+    def __init__(self, limits: LimitWatch, as_json: bool) -> None:
+        self._limits, self._as_json = limits, as_json
+        self._lines = Lines()
+        self._announced: set[tuple[str, str, bool]] = set()
+
+    def print(self, found: Sequence[Snapshot], unix_time_s: float) -> None:
+        snapshots = found or (_NO_SERVER,)
+        breaches = self._limits.check(snapshots)
+        if self._as_json:
+            for snapshot in snapshots:
+                own = [_breach_json(breach) for breach in breaches if breach.target == snapshot.name]
+                print_json(snapshot_json(snapshot, unix_time_s) | ({"limits": own} if self._limits.limits else {}))
+            return
+        current = {(breach.limit, breach.target, breach.decided): breach.text for breach in breaches}
+        notes = [f"# {text}" for key, text in current.items() if key not in self._announced]
+        notes += [f"# marker: {name}" for point in snapshots[0].history[-1:] if (name := point.marker)]
+        self._announced = set(current)
+        clock_text = time.strftime("%H:%M:%S", time.localtime(unix_time_s))
+        print("\n".join((*self._lines.of(snapshots, clock_text), *notes)), flush=True)
+
+
+def _breach_json(breach: Breach) -> dict[str, object]:
+    return {"limit": breach.limit, "decided": breach.decided, "message": breach.text}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from phasetop.cli.config import Config
+from phasetop.cli.recording import recording
 from phasetop.cli.settings import NoServer, Settings, UsageError
 from phasetop.collectors.address import Address, AddressError, parse_address
 from phasetop.collectors.discovery import Discovery
@@ -114,14 +115,13 @@ class Attached:
 
 @contextlib.contextmanager
 def attach(args: argparse.Namespace, settings: Settings) -> Iterator[Attached]:
-    """One server, watched in the background from the moment that it has answered."""
+    """One server, watched in the background from the moment that it has answered. It obeys --record."""
     session = open_session(args, only_one=True)
-    try:
+    with recording(session, args), contextlib.ExitStack() as at_exit:
+        at_exit.callback(session.stop)
         ticks = session.ticks()
         first = next(snapshot for (snapshot,) in ticks if not snapshot.connecting)
         if first.info is None or first.status in ("down", "stale", "unauthorized"):
             raise NoServer(first.message)
         threading.Thread(target=all, args=(ticks,), daemon=True).start()
         yield Attached(session)
-    finally:
-        session.stop()

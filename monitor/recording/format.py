@@ -1,0 +1,38 @@
+"""What a recording holds, and its limits."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from phasetop.monitor.analysis.target import Event, TargetSetup
+
+NAME = "phasetop-recording"
+VERSION = 1
+GZIP = 31  # zlib's `wbits` for a gzip member
+
+MAX_LINE_BYTES = 8 << 20
+MAX_SEGMENT_BYTES = 24 << 20  # unpacked
+MAX_TARGETS = 4096
+MAX_TEXT_CHARS = 2000
+LARGEST_NUMBER = 1e40
+LATEST_UNIX_TIME_S = 3e10  # the year 2920; every platform's calendar reaches it
+
+Entry = tuple[int | None, Event | TargetSetup]  # with the index of its target, or None for all of them
+TYPES: dict[str, type] = {kind.__name__: kind for kind in (TargetSetup, *get_args(Event))}
+
+
+class RecordingError(Exception):
+    """A recording cannot be written or read. Its str is a sentence for the user."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """What came in since the last snapshots, and the time of the next."""
+
+    time_s: float
+    unix_time_s: float
+    entries: tuple[Entry, ...] = ()
+
+
+def stream_of(index: int | None, value: object) -> tuple[int | None, str, object]:
+    """An entry is stored as its difference from the last one of the same stream."""
+    return index, type(value).__name__, getattr(value, "source", None)

@@ -1,0 +1,43 @@
+"""Recordings get passed around, so they name no folder. Prompts and keys are in no reading to begin with."""
+
+import functools
+import re
+import zlib
+from dataclasses import replace
+
+from phasetop.collectors.readings.engine import EngineReading, ServerInfo
+from phasetop.monitor.analysis.target import Event, ModelReading
+
+# From the start of an absolute, home or dotted path to its last separator. A folder's name may hold spaces.
+_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:~[\w.-]*|[A-Za-z]:|\.\.?)?[/\\]+(?:(?:(?![:.,;] )[^/\\])+[/\\]+)*(?=\S)""")
+
+
+def without_folders(text: str) -> str:
+    return _FOLDERS.sub("", text)
+
+
+def shareable(event: Event) -> Event:
+    """The analysis gives the same figures for this as for `event`."""
+    if isinstance(event, EngineReading):
+        return replace(
+            event,
+            info=event.info and _shareable_info(event.info),
+            run_id=event.run_id and f"{zlib.crc32(event.run_id.encode(errors='replace')):08x}",
+            process=event.process and replace(event.process, folder=None),
+        )
+    if isinstance(event, ModelReading):
+        shape = event.shape
+        if shape is not None:
+            shape = replace(shape, name=without_folders(shape.name), notes=tuple(map(without_folders, shape.notes)))
+        return replace(event, shape=shape, problem=event.problem and without_folders(event.problem))
+    return event
+
+
+@functools.lru_cache(maxsize=256)
+def _shareable_info(info: ServerInfo) -> ServerInfo:
+    return replace(
+        info,
+        model=info.model and without_folders(info.model),
+        other_models=tuple(map(without_folders, info.other_models)),
+        model_path=None,
+    )
