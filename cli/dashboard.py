@@ -1,20 +1,53 @@
 """Bare `phasetop`: the dashboard, or `watch` where the output is no terminal."""
 
 import argparse
+import os
+import sys
+from typing import TYPE_CHECKING
 
 from phasetop.cli import watch
+from phasetop.cli.recording import limit_watch, recording
 from phasetop.cli.settings import Settings
 from phasetop.cli.wiring import open_session
 from phasetop.monitor.session import Session
 
+if TYPE_CHECKING:
+    from phasetop.monitor.recording.playback import Playback
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON lines, as `watch --json` does")
+    watch.add_arguments(parser)
 
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
     return show(open_session(args), args, settings)
 
 
+def has_screen() -> bool:
+    return sys.stdout.isatty() and sys.stdin is not None and sys.stdin.isatty() and os.environ.get("TERM") != "dumb"
+
+
 def show(session: Session, args: argparse.Namespace, settings: Settings) -> int:
-    return watch.print_ticks(session, args, settings)
+    if args.json or not has_screen():
+        return watch.print_ticks(session, args, settings)
+    from phasetop.cli.terminal import appearance, run_app
+    from phasetop.widgets.app import WANTS_DEMO
+    from phasetop.widgets.feeds import LiveFeed
+
+    looks, limits = appearance(settings), limit_watch(args)
+    with recording(session, args) as recorder:
+        wish = run_app(LiveFeed(session, settings.duration, limits, recorder), looks)
+    if wish == WANTS_DEMO:
+        from phasetop.cli import demo
+
+        args.record = None  # it was meant for a real server
+        return demo.run(args, settings)
+    return 0
+
+
+def show_replay(playback: "Playback", args: argparse.Namespace, settings: Settings) -> int:
+    from phasetop.cli.terminal import appearance, run_app
+    from phasetop.widgets.feeds import ReplayFeed
+
+    run_app(ReplayFeed(playback), appearance(settings))
+    return 0

@@ -19,7 +19,7 @@ from phasetop.monitor.session import Session
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("scenario", nargs="?", default=DEFAULT_SCENARIO, metavar="SCENARIO", help="one of those below")
-    parser.add_argument("--json", action="store_true", help="print JSON lines, as `watch --json` does")
+    dashboard.add_arguments(parser)
     rows = "\n".join(f"  {name:20}{scenario.description}" for name, scenario in SCENARIOS.items())
     parser.epilog = f"scenarios:\n{rows}\n\n{parser.epilog}"
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Glyphs:
     levels: str  # a chart's cell, from empty to full
-    bar_ends: str  # the last cell of a bar, from the least to full
+    bar: str  # half a cell and a whole one
     track: str
     corners: str  # top left, top right, bottom left, bottom right
     translation: dict[int, str] | None = None  # one character for one, so that nothing shifts
+    big_digits: bool = False
 
 
 _PAIRS = "─- │| ┤| ╭+ ╮+ ╰+ ╯+ ┌+ ┐+ └+ ┘+ ·- –- —- −- …~ →> ←< ↑^ ↓v ▲! ▼v ■! ●* ○o ◐o ✓+ ×x °  █# "
@@ -19,9 +20,9 @@ _TO_ASCII = {ord(_PAIRS[at]): _PAIRS[at + 1] for at in range(0, len(_PAIRS), 3)}
 # What the Linux console's font lacks.
 _TO_CONSOLE = {code: text for code, text in _TO_ASCII.items() if chr(code) in "–—−…◐✓━╸▏›▸┊‖"}
 
-UNICODE = Glyphs(" ▁▂▃▄▅▆▇█", "╸━", "─", "╭╮╰╯")
-CONSOLE = Glyphs(" ▄█", "█", "░", "┌┐└┘", _TO_CONSOLE)
-ASCII = Glyphs(" _.:#", "#", ".", "++++", _TO_ASCII)
+UNICODE = Glyphs(" ▁▂▃▄▅▆▇█", "╸━", "─", "╭╮╰╯", big_digits=True)
+CONSOLE = Glyphs(" ▄█", "▌█", "░", "┌┐└┘", _TO_CONSOLE)
+ASCII = Glyphs(" .:#", "=#", ".", "++++", _TO_ASCII)
 
 
 def to_ascii(text: str) -> str:

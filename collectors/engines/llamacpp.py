@@ -21,7 +21,7 @@ from phasetop.collectors.readings.process import Launch
 
 METRICS_OFF = "llama-server's metrics are off. Start it with --metrics."
 _SLOTS_OFF = "It needs /slots. Start llama-server with --slots."
-_TOO_OLD = "This llama.cpp build does not expose it. Builds from June 2026 on do."
+_TOO_OLD = "Not in this llama.cpp build. Upgrade to one from late 2026."
 _ASLEEP = "The model is asleep, and phasetop leaves it so. The next request wakes it."
 
 

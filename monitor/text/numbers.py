@@ -14,6 +14,10 @@ def number(value: float | None) -> str:
     return f"{value:.1f}" if abs(value) >= 0.095 else f"{value:.2f}"
 
 
+def whole(value: float | None) -> str:
+    return DASH if value is None else f"{value:,.0f}"
+
+
 def count(value: float | None) -> str:
     """A count in at most four characters: 38, 7.0k, 45k, 1.2M."""
     if value is None:

@@ -1,0 +1,74 @@
+"""What this terminal can show, and leaving it as it was found, however the dashboard ends."""
+
+import gc
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from phasetop.cli.config import config_folder
+from phasetop.cli.output import can_show_unicode
+from phasetop.cli.settings import Settings, UsageError
+from phasetop.themes.glyphs import ASCII, CONSOLE, UNICODE, Glyphs
+from phasetop.themes.loading import ThemeError, load_themes
+from phasetop.themes.palettes import NO_COLOUR, Theme
+from phasetop.widgets.app import Dashboard
+from phasetop.widgets.feeds import Feed
+
+_SIXTEEN_COLOURS = ("linux", "screen", "ansi", "vt100", "vt220")
+
+
+@dataclass(frozen=True, slots=True)
+class Appearance:
+    themes: list[Theme]
+    glyphs: Glyphs
+    notice: str
+
+
+def appearance(settings: Settings) -> Appearance:
+    term = os.environ.get("TERM", "")
+    usual = "terminal" if term in _SIXTEEN_COLOURS and not os.environ.get("COLORTERM") else "dark"
+    try:
+        themes, problems = load_themes(config_folder(os.environ) / "themes", settings.theme or usual)
+    except ThemeError as error:
+        raise UsageError(str(error)) from error
+    if os.environ.get("NO_COLOR") and settings.theme is None:
+        themes = [NO_COLOUR]
+    glyphs = ASCII if not can_show_unicode() else CONSOLE if term == "linux" else UNICODE
+    return Appearance(themes, glyphs, " ".join(problems))
+
+
+def run_app(feed: Feed, looks: Appearance) -> str | None:
+    app = Dashboard(feed, looks.themes, looks.glyphs, looks.notice)
+
+    def leave(*_: object) -> None:
+        # Not from within a signal handler, which may have interrupted the event loop anywhere.
+        threading.Thread(target=app.from_any_thread, args=(app.exit,), daemon=True).start()
+
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), leave)
+    if hasattr(select, "poll"):
+        threading.Thread(target=_on_hang_up, args=(leave,), daemon=True).start()
+    gc.freeze()
+    wish = app.run(mouse=False)  # reports of its motion would cost more than all the drawing
+    if feed.fault is not None:
+        raise feed.fault
+    if app.return_code:
+        raise SystemExit(app.return_code)
+    return wish
+
+
+def _on_hang_up(leave: Callable[[], None]) -> None:
+    """A dropped SSH connection does not always send SIGHUP, and Textual would spin on the dead terminal."""
+    poll = select.poll()
+    poll.register(sys.stdin.fileno(), select.POLLHUP)
+    if any(events & select.POLLHUP for _, events in poll.poll()):
+        # Textual's writer would die on its next write, and leave the app waiting for it.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for descriptor in (1, 2):
+            os.dup2(nowhere, descriptor)
+        leave()

@@ -1,0 +1,56 @@
+"""Every device, with its history."""
+
+from phasetop.monitor.analysis.hardware_view import DeviceView
+from phasetop.monitor.text import numbers
+from phasetop.monitor.text.phrases import NOT_LOCAL, describe_throttle
+from phasetop.widgets.panels.device import SERIES, device_chart, device_facts
+from phasetop.widgets.rows import Row, beside, fill, gap, shares, spread, wrap
+from phasetop.widgets.view import SEVERITIES, View
+
+_FACTS_ROWS = 9
+_LEAST_CHART_WIDTH = 34
+
+
+def hardware_rows(view: View, width: int, height: int) -> list[Row]:
+    hardware = view.snapshot.hardware
+    rows = [row for problem in hardware.problems for row in (*wrap(problem, "warn", width, [("▲ ", "warn")]), [])]
+    room = height // max(len(hardware.devices), 1) - _FACTS_ROWS
+    for device in hardware.devices:
+        rows += [*_facts(view, device, width), *_charts(view, device, width, room), []]
+    return rows or wrap(NOT_LOCAL, "muted", width)
+
+
+def _facts(view: View, device: DeviceView, width: int) -> list[Row]:
+    title = [
+        ("CPU  " if device.kind == "cpu" else f"GPU {device.index or 0}  ", "device bold"),
+        (device.name, "text bold"),
+    ]
+    basis = {"user": "runs the model, as you said", "guess": "probably runs the model"}
+    role = [(basis.get(device.serving_basis or "", "runs the model"), "ok")] if device.serving else []
+    rows = [spread(title, role, width), *device_facts(view, device, min(width, 76))]
+    details = list(device.details)
+    if device.ceiling_bytes_per_s:
+        details.insert(0, ("ceiling", f"{numbers.gigabytes(device.ceiling_bytes_per_s)} GB/s, {device.ceiling_source}"))
+    for throttle in device.throttling or ():
+        mark, colour = SEVERITIES[throttle.severity]
+        rows += wrap(f"{mark} {describe_throttle(throttle)}", colour, width, [("throttling ", "muted")])
+    if not device.throttling:
+        unread = f"{numbers.DASH} {device.throttling_missing or ''}"
+        details.insert(0, ("throttling", unread if device.throttling is None else "none"))
+    return [*rows, *(row for label, text in details for row in wrap(text, "text", width, [(f"{label} ", "muted")]))]
+
+
+def _charts(view: View, device: DeviceView, width: int, room: int) -> list[Row]:
+    names = [name for name, (field, _) in SERIES.items() if getattr(device, field) is not None]
+    across = max(min(len(names), width // _LEAST_CHART_WIDTH), 1)
+    across = 2 if across == 3 and len(names) == 4 else across
+    bands = [names[start : start + across] for start in range(0, len(names), across)]
+    height = min(max(room // max(len(bands), 1) - 1, 2), 12)
+    rows = []
+    for band in bands:
+        columns = [
+            fill([[gap(7), (name, "muted")], *device_chart(view, device, name, wide - 1, height)], wide, height + 1)
+            for name, wide in zip(band, shares(width, across), strict=False)
+        ]
+        rows += beside(*columns)
+    return rows
