@@ -1,5 +1,6 @@
 """How long a probe's next request will take, from those so far. It errs on the slow side, to keep the budget."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,8 +27,16 @@ class Pace:
             return self.floor_s
         known, seconds = next((each for each in self.waits if each[0] >= 0.9 * tokens), self.waits[-1])
         ratio = tokens / known
-        growth: float = max(ratio, ratio**_PREFILL_GROWTH)
+        growth: float = max(ratio, ratio ** self._growth())
         return self.floor_s + max(seconds - self.floor_s, known * _LEAST_TOKEN_S) * growth
+
+    def _growth(self) -> float:
+        """The power of the length with which the wait grows, from the two longest sizes."""
+        (shorter, shorter_s), (longer, longer_s) = self.waits[-2:][0], self.waits[-1]
+        if longer < 1.5 * shorter or min(shorter_s, longer_s) < 2 * self.floor_s or not shorter_s:
+            return _PREFILL_GROWTH
+        seen = math.log((longer_s - self.floor_s) / (shorter_s - self.floor_s), longer / shorter) if longer_s else 1.0
+        return min(max(seen + 0.1, _PREFILL_GROWTH), 2.0)
 
     def token_s(self, context_tokens: float) -> float:
         if not self.steps:
@@ -42,22 +51,22 @@ class Pace:
 
 def find_pace(samples: Sequence[Sample]) -> Pace:
     floor = find_floor(samples)
-    alone = [each for each in samples if each.tag.test not in _SHARED_TESTS or each.tag.role in _COLD_ROLES[::2]]
+    alone = [each for each in samples if each.tag.test not in _SHARED_TESTS or each.tag.role not in ("cold", "stream")]
     cold = [each for each in alone if each.tag.role in _COLD_ROLES]
     waits = _by_size([(each.prompt_tokens, each.ttft_s) for each in cold])
-    writing = [each for each in alone if each.output_tokens > 1]
+    writing = [each for each in alone if each.paced_tokens > 1]
     # A short reply's few gaps are noisy, so they count only until there is a longer one.
     steps = _by_size(
         [
-            (each.prompt_tokens, (each.ended_s - each.marks[0][0]) / (each.output_tokens - 1))
-            for each in [each for each in writing if each.output_tokens >= 16] or writing
+            (each.prompt_tokens, (each.ended_s - each.marks[0][0]) / (each.paced_tokens - 1))
+            for each in [each for each in writing if each.paced_tokens >= 16] or writing
         ]
     )
     if floor is None:
         return Pace(0.0, waits, steps)
-    floor_s = floor.ttft_s.median
     # With nothing longer to go by, half of a tiny prompt's wait is taken to be prefill.
-    return Pace(floor_s, waits or ((max(floor.new_tokens, 16.0), 1.5 * floor_s),), steps)
+    guess = ((max(floor.new_tokens, 16.0), 1.5 * floor.ttft_s.median),)
+    return Pace(floor.ttft_s.median, waits or guess, steps)
 
 
 def _by_size(points: Sequence[tuple[int, float]]) -> tuple[tuple[float, float], ...]:

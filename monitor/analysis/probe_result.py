@@ -13,7 +13,7 @@ from phasetop.monitor.analysis.bandwidth import bandwidth_view
 from phasetop.monitor.analysis.bandwidth_view import BandwidthView, Load
 from phasetop.monitor.analysis.probe_load import Concurrency, Interference, find_concurrency, find_interference
 from phasetop.monitor.analysis.probe_sample import LEAST_TIMED_TOKENS, Sample
-from phasetop.monitor.analysis.probe_speeds import Floor, Quick, find_floor, find_quick, having
+from phasetop.monitor.analysis.probe_speeds import Decode, Floor, Quick, find_floor, find_quick, having
 from phasetop.monitor.analysis.probe_statistics import median
 from phasetop.monitor.analysis.probe_sweeps import (
     CacheTrial,
@@ -149,13 +149,18 @@ class ProbeResult:
     @cached_property
     def ceilings(self) -> BandwidthView:
         """The quick test's speeds against what the hardware could do."""
-        quick, server = self.quick, self.server
+        quick = self.quick
         if quick is None:
             return BandwidthView()
         decode = quick.decode if quick.decode and quick.decode.counted else None
-        # One pass over the weights gives several tokens only where the server itself says that it drafts.
-        drafts = decode is not None and (decode.draft_acceptance is not None or self.speculative)
-        per_step = max(decode.tokens_per_burst, 1.0) if decode and drafts else 1.0
+        # Tokens that arrive together may come from one pass, or from a buffer. Only drafting beats the ceiling.
+        view = self._against_ceiling(quick, decode, 1.0)
+        if decode and (self.speculative or ((view.decode_utilisation or 0.0) > 1 and decode.tokens_per_burst > 1.25)):
+            return self._against_ceiling(quick, decode, max(decode.tokens_per_burst, 1.0))
+        return view
+
+    def _against_ceiling(self, quick: Quick, decode: Decode | None, per_step: float) -> BandwidthView:
+        server = self.server
         steps_per_s = decode.tokens_per_s.median / per_step if decode else 0.0
         cached = quick.cold_cached_tokens or 0.0
         load = Load(

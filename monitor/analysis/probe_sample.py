@@ -42,6 +42,7 @@ class Sample:
     output_tokens: int
     output_counted: bool  # by the server; otherwise chunks stand in for tokens
     chunks: int
+    paced_tokens: int  # for planning only: with no count, a reply that hit its limit is taken to be that long
     first_answer_s: float | None  # after sending
     withheld: str | None  # why neither speed can be told from this request
     flaw: Flaw | None
@@ -92,10 +93,10 @@ class Sample:
         return before + (after - before) * (time_s - before_s) / (after_s - before_s)
 
 
-def make_sample(tag: Tag, reading: StreamReading, prompt_tokens: int, prompt_counted: bool) -> Sample:
+def make_sample(tag: Tag, reading: StreamReading, prompt_tokens: int, prompt_counted: bool, max_tokens: int) -> Sample:
     """`reading` has at least one arrival."""
     arrivals = reading.arrivals
-    output_tokens = max(reading.output_tokens or 0, 1) if reading.output_tokens else len(arrivals)
+    output_tokens = reading.output_tokens or len(arrivals)
     marks = _bursts([(each.time_s, tokens) for each, tokens in zip(arrivals, _so_far(reading), strict=True)])
     withheld = HIDDEN_REASONING if reading.hidden_reasoning else AT_ONCE if _came_at_once(marks) else None
     return Sample(
@@ -109,6 +110,7 @@ def make_sample(tag: Tag, reading: StreamReading, prompt_tokens: int, prompt_cou
         output_tokens,
         reading.output_tokens is not None,
         len(arrivals),
+        reading.output_tokens or (max_tokens if reading.ended_by == "length" else len(arrivals)),
         None if reading.first_answer_s is None else reading.first_answer_s - reading.sent_s,
         withheld,
         find_flaw(reading.text, len(arrivals)),
@@ -136,7 +138,8 @@ def _tokens_in_first_chunk(arrivals: Sequence[Arrival], total: int) -> float:
     later = arrivals[1:]
     per_chunk = total / len(arrivals)
     as_long = arrivals[0].characters >= 0.6 * sum(each.characters for each in later) / len(later)
-    return per_chunk if per_chunk >= 1.5 and as_long and (total - 1) % len(later) else 1.0
+    first_alone = (total - 1) % len(later) == 0 and total % len(arrivals) > 0
+    return per_chunk if per_chunk >= 1.5 and as_long and not first_alone else 1.0
 
 
 def _bursts(marks: list[Mark]) -> list[Mark]:

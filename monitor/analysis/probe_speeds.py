@@ -19,6 +19,7 @@ class Floor:
 
     ttft_s: Spread
     new_tokens: float
+    outside_prefill_s: Spread | None  # the part that is not prefill, where the server times its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,18 +70,22 @@ def by_group(samples: Iterable[Sample]) -> dict[int, list[Sample]]:
 def find_floor(samples: Sequence[Sample]) -> Floor | None:
     tiny = having(samples, None, "floor")
     ttft_s = spread(each.ttft_s for each in tiny)
-    return Floor(ttft_s, median(each.new_tokens for each in tiny) or 0.0) if ttft_s else None
+    outside_s = spread(max(each.ttft_s - each.timings.prefill_s, 0.0) for each in tiny if each.timings.prefill_s)
+    return Floor(ttft_s, median(each.new_tokens for each in tiny) or 0.0, outside_s) if ttft_s else None
 
 
 def prefill_speed(sample: Sample, floor: Floor | None) -> float | None:
     """Tokens beyond the floor's, over time beyond the floor's. None where the floor's noise would swamp it."""
     if floor is None or sample.withheld:
         return None
-    floor_s = floor.ttft_s.median
-    tokens, seconds = sample.new_tokens - floor.new_tokens, sample.ttft_s - floor_s
+    # A tiny batch is computed at a poor rate, so its own prefill is left in wherever it can be told from the rest.
+    fixed = floor.outside_prefill_s or floor.ttft_s
+    tokens = sample.new_tokens - (0.0 if floor.outside_prefill_s else floor.new_tokens)
+    floor_s = fixed.median
+    seconds = sample.ttft_s - floor_s
     # A long but steady floor, as over a slow network, can be subtracted safely.
-    noise_s = max(_CLEAR_NOISES * (floor_s - floor.ttft_s.low), _LEAST_CLEAR_S, floor_s / 4)
-    clear = sample.ttft_s >= _CLEAR_FLOORS * floor_s or (len(floor.ttft_s.values) > 2 and seconds >= noise_s)
+    noise_s = max(_CLEAR_NOISES * (floor_s - fixed.low), _LEAST_CLEAR_S, floor_s / 4)
+    clear = sample.ttft_s >= _CLEAR_FLOORS * floor_s or (len(fixed.values) > 2 and seconds >= noise_s)
     return tokens / seconds if clear and tokens > 0 and seconds > 0 else None
 
 

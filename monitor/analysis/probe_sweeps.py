@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from phasetop.monitor.analysis.probe_sample import Sample
-from phasetop.monitor.analysis.probe_speeds import Floor, by_group, find_floor, having, prefill_speed, sound_runs
+from phasetop.monitor.analysis.probe_speeds import by_group, find_floor, having, prefill_speed, sound_runs
 from phasetop.monitor.analysis.probe_statistics import Spread, median, relative_fit, spread
 
 MOST_EXTRAPOLATION = 2
+POOR_FIT_SHARE = 0.15
+_GOOD_FIT_SHARE = 0.03
 _SIZES_FOR_A_CURVE = 5
+_MOST_FLAT_SIZES = 3
 _LEAST_CURVE_SHARE = 0.01  # of the longest wait; less is rounding, however sure the fit is of it
 _ROUND_SIZES = (250, 500, 1000, 2000, 4000, 8000, 12_000, 20_000, 32_000, 64_000)
 
@@ -107,25 +110,24 @@ def find_prompt_sweep(samples: Sequence[Sample], context_limit: int | None) -> P
     )
     if not points:
         return None
-    curve = fit_wait(_above_the_floor(points, floor))
-    reach = min(MOST_EXTRAPOLATION * points[-1].prompt_tokens, context_limit or float("inf"))
+    curve = fit_wait(points)
+    beyond = MOST_EXTRAPOLATION if curve and curve.worst_share <= POOR_FIT_SHARE else 1.1
+    reach = min(beyond * points[-1].prompt_tokens, context_limit or float("inf"))
     sizes = [size for size in _ROUND_SIZES if size <= reach][-3:]
     return PromptSweep(points, curve, tuple((size, curve.wait_s(size)) for size in sizes) if curve else ())
 
 
-def _above_the_floor(points: Sequence[PromptPoint], floor: Floor | None) -> Sequence[PromptPoint]:
-    """A short prompt takes as long as one reading of the weights, whatever its length, so it is off the curve."""
-    while floor and len(points) > 3:
-        first, second, third = points[:3]
-        first_rise = (first.ttft_s.median - floor.ttft_s.median) * (third.prompt_tokens - second.prompt_tokens)
-        first_tokens = first.prompt_tokens - first.cached_tokens - floor.new_tokens
-        if first_rise >= (third.ttft_s.median - second.ttft_s.median) * first_tokens / 4:
-            break
-        points = points[1:]
-    return points
-
-
 def fit_wait(points: Sequence[PromptPoint]) -> WaitCurve | None:
+    """A short prompt may take as long as one reading of the weights, whatever its length. Those are left out."""
+    best = _fit_all(points)
+    for shortest in range(1, min(len(points) - _SIZES_FOR_A_CURVE, _MOST_FLAT_SIZES) + 1):
+        curve = _fit_all(points[shortest:])
+        if best and curve and best.worst_share > max(_GOOD_FIT_SHARE, 2 * curve.worst_share):
+            best = curve
+    return best
+
+
+def _fit_all(points: Sequence[PromptPoint]) -> WaitCurve | None:
     if len(points) < 3:
         return None
     rows = [
@@ -139,8 +141,9 @@ def fit_wait(points: Sequence[PromptPoint]) -> WaitCurve | None:
             continue
         found = dict(zip(terms, fit.coefficients, strict=True))
         if 2 in found:
-            least = max(2 * fit.errors[-1], _LEAST_CURVE_SHARE * waits[-1] / rows[-1][2])
-            if len(points) < _SIZES_FOR_A_CURVE or found[2] < least:
+            # With few sizes the standard error is itself a guess, so the term must stand much further above it.
+            errors = 2 if len(points) >= _SIZES_FOR_A_CURVE else 6
+            if found[2] < max(errors * fit.errors[-1], _LEAST_CURVE_SHARE * waits[-1] / rows[-1][2]):
                 continue
         if 0 not in found and 2 not in found and waits[-1] < 1.5 * waits[0]:
             return None  # the wait does not grow with the prompt

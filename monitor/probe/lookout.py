@@ -48,6 +48,10 @@ class Lookout:
         with self._lock:
             return sum(each.ended_s > since_s for each in self._own) <= 1
 
+    def is_waiting(self) -> bool:
+        with self._lock:
+            return any(each.ended_s == math.inf for each in self._own)
+
     def others_since(self, since_s: float) -> bool | None:
         with self._lock:
             return others_present(self._sightings, self._own, since_s)

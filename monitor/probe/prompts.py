@@ -64,9 +64,9 @@ def tiny_question(max_tokens: int) -> Question:
 
 
 def sanity_question(max_tokens: int) -> Question:
-    """No arithmetic, which a small but sound model gets wrong."""
+    """No arithmetic, which a small but sound model gets wrong, and no bare nonce, which it echoes."""
     nonce = _nonce()
-    prompt = f"{nonce}\n\nWhat is the capital of France? Answer, and then repeat the word lantern."
+    prompt = f"Ticket {nonce}.\n\nWhat is the capital of France? Also say the word lantern."
     return Question(prompt, "The capital of France is", max_tokens, cache_key=nonce)
 
 

@@ -195,7 +195,10 @@ class Session:
         if not reading.arrivals:
             return None
         tokens = reported or sized.expected_tokens
-        sample = make_sample(tag, reading, tokens, reported is not None or sized.tokenised is not None)
+        if reading.output_tokens is None and reading.ended_by != "client" and sized.tokenised:
+            reading = replace(reading, output_tokens=self.client.count_tokens(reading.text))
+        counted = reported is not None or sized.tokenised is not None
+        sample = make_sample(tag, reading, tokens, counted, sized.question.max_tokens)
         with self._lock:
             self._failures_in_a_row = 0
             if reported:
@@ -229,8 +232,9 @@ class Session:
         with self._lock:
             self.result = replace(self.result, failures=(*self.result.failures, failure))
             self._failures_in_a_row += failure.kind not in ("context_limit", "truncated") or self.room() < 32
-            alone = self.lookout.was_alone(self.clock() - 0.001)
-            if failure.kind in _ENDS_THE_PROBE or (alone and self._failures_in_a_row >= _FAILURES_IN_A_ROW):
+            # Of several streams, some may be turned away while the others are served.
+            hopeless = self._failures_in_a_row >= _FAILURES_IN_A_ROW and not self.lookout.is_waiting()
+            if failure.kind in _ENDS_THE_PROBE or hopeless:
                 self.stop(failure)
         if failure.kind == "rate_limited" and not self.must_stop:
             self._cancelled.wait(min(_BACK_OFF_S, max(self.time_left_s, 0.0)))

@@ -8,7 +8,7 @@ from phasetop.monitor.probe.session import Session
 from phasetop.monitor.probe.sizing import Sized
 from phasetop.monitor.probe.warm_up import FEW_TOKENS, RUNS
 
-QUICK_SHAPES = ((2048, 128), (1024, 128), (1024, 64), (512, 64), (512, 32), (256, 64), (256, 32), (128, 32), (64, 24))
+QUICK_SHAPES = ((2048, 128), (2048, 64), (1024, 64), (512, 64), (512, 32), (256, 64), (256, 32), (128, 32), (64, 24))
 PROMPT_SIZES = (64, 128, 256, 512, 1024, 2048, 4096, 8192, 16_384, 32_768)
 DEPTHS = (256, 2048, 8192, 32_768)
 DEPTH_OUTPUT = 64
@@ -27,10 +27,9 @@ def largest(session: Session, wanted: int, output_tokens: int, requests: float) 
 
 
 def explain_size(session: Session, size: int, wanted: int, output_tokens: int) -> None:
-    if size < wanted:
+    if size < 0.9 * wanted:
         limited = size >= 0.75 * session.room(output_tokens)
-        why = "the context" if limited else "the budget; a larger --budget goes further"
-        session.note(f"Prompts stop at {size:,} tokens, not {wanted:,}, to fit {why}.")
+        session.note(f"Prompts were held to {size:,} tokens by {'the context' if limited else '--budget'}.")
 
 
 def quick(session: Session) -> None:

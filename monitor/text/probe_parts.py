@@ -60,6 +60,8 @@ def speed(tokens_per_s: float | None) -> str:
 
 
 def wait(seconds: float | None) -> str:
+    if seconds is not None and 0 < seconds < 0.000995:
+        return f"{seconds * 1000:.2f} ms"
     if seconds is not None and 0.00995 <= seconds < 0.09995:
         return f"{seconds * 1000:.1f} ms"
     if seconds is not None and 0.9995 <= seconds < 9.995:

@@ -139,4 +139,4 @@ def _warnings(result: ProbeResult, quick: Quick) -> Iterator[str]:
     if own and servers and own.median < (1 - _ROUGH_PREFILL_SHARE) * servers.median:
         yield "The server times its prefill as faster. The rest of the wait is queueing, tokenising or transport."
     if result.ceilings.suspect:
-        yield f"Faster than the ceiling: {result.ceilings.suspect}."
+        yield f"Faster than the ceiling: {result.ceilings.suspect}.".replace("?.", "?")

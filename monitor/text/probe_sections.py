@@ -89,7 +89,7 @@ def _server_facts(result: ProbeResult) -> Iterator[Fact]:
     if result.warm_up_s:
         yield Fact("warm-up", wait(result.warm_up_s), "the first request's wait, left out")
     if result.floor:
-        yield Fact("floor", wait(result.floor.ttft_s.median), "a tiny prompt's wait, taken out of prefill")
+        yield Fact("floor", wait(result.floor.ttft_s.median), "the wait of a tiny prompt")
     if result.samples:
         others = {True: "contended", False: "no other users", None: "other users not visible"}[result.contended]
         yield Fact("run", numbers.duration(result.elapsed_s), f"{len(result.samples)} requests · {others}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from phasetop.monitor.analysis.probe_load import Concurrency, Interference
 from phasetop.monitor.analysis.probe_result import ProbeResult
 from phasetop.monitor.analysis.probe_statistics import median
-from phasetop.monitor.analysis.probe_sweeps import CacheTrial, WaitCurve
+from phasetop.monitor.analysis.probe_sweeps import POOR_FIT_SHARE, CacheTrial, WaitCurve
 from phasetop.monitor.text import numbers
 from phasetop.monitor.text.probe_parts import (
     Bar,
@@ -20,8 +20,6 @@ from phasetop.monitor.text.probe_parts import (
     wait,
     wait_range,
 )
-
-_POOR_FIT_SHARE = 0.15
 
 
 def prompt_section(result: ProbeResult) -> Section | None:
@@ -47,7 +45,7 @@ def prompt_section(result: ProbeResult) -> Section | None:
     warnings: tuple[str, ...] = ()
     if sweep.curve is None and result.finished:
         warnings = ("No fit: it takes three lengths, and a wait that grows with them.",)
-    elif sweep.curve and sweep.curve.worst_share > _POOR_FIT_SHARE:
+    elif sweep.curve and sweep.curve.worst_share > POOR_FIT_SHARE:
         warnings = (f"The fit misses a measurement by {sweep.curve.worst_share:.0%}, so its predictions are rough.",)
     return Section(
         "Wait against prompt length",
