@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 FIRST_WORD_ID, LAST_WORD_ID = 300, 30_000
+STAMP_TOKENS = 8
 
 
 class Recording:
@@ -62,11 +63,21 @@ class Recording:
         )
 
 
-def run_client(recording: Recording, args: argparse.Namespace) -> None:
+def words(draw: random.Random, count: int) -> list[int]:
+    return [draw.randint(FIRST_WORD_ID, LAST_WORD_ID) for _ in range(count)]
+
+
+def run_client(recording: Recording, args: argparse.Namespace, system: list[int]) -> None:
     draw = random.Random()
     time.sleep(1.5 + draw.random())
+    prompt: list[int] = []
     while recording.now() < args.seconds:
-        prompt = [draw.randint(FIRST_WORD_ID, LAST_WORD_ID) for _ in range(draw.randint(*args.prompt))]
+        if prompt and args.turn:
+            prompt = prompt + words(draw, draw.randint(*args.turn))
+        else:
+            prompt = system + words(draw, draw.randint(*args.prompt))
+        if args.stamp_at is not None:
+            prompt[args.stamp_at : args.stamp_at + STAMP_TOKENS] = words(draw, STAMP_TOKENS)
         recording.complete(prompt, draw.randint(*args.output))
         time.sleep(draw.uniform(0, 2 * args.pause))
 
@@ -79,6 +90,9 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=12)
     parser.add_argument("--prompt", type=int, nargs=2, default=(100, 600), metavar=("LOW", "HIGH"))
     parser.add_argument("--output", type=int, nargs=2, default=(16, 48), metavar=("LOW", "HIGH"))
+    parser.add_argument("--system", type=int, default=0, help="tokens that every prompt starts with")
+    parser.add_argument("--turn", type=int, nargs=2, metavar=("LOW", "HIGH"), help="each prompt extends the last")
+    parser.add_argument("--stamp-at", type=int, metavar="TOKEN", help="where each prompt differs, as with a clock")
     parser.add_argument("--pause", type=float, default=0, help="a client's mean pause between requests")
     parser.add_argument("--seconds", type=float, default=40, help="no request starts after this")
     parser.add_argument("--server-flags", default="", help="noted in the truth file")
@@ -87,7 +101,8 @@ def main() -> None:
     recording = Recording(args.port)
     version = json.loads(recording.get("/version"))["version"]
     model = json.loads(recording.get("/v1/models"))["data"][0]["id"]
-    clients = [threading.Thread(target=run_client, args=(recording, args)) for _ in range(args.clients)]
+    system = words(random.Random(), args.system)
+    clients = [threading.Thread(target=run_client, args=(recording, args, system)) for _ in range(args.clients)]
     for client in clients:
         client.start()
     idle_polls = 0

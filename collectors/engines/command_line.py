@@ -88,6 +88,23 @@ def _proportions(text: str) -> tuple[float, ...]:
     return tuple(_decimal(part) or 0.0 for part in re.split(r"[,/]", text)[:64])
 
 
+def _given(_: str) -> bool:
+    return True
+
+
+def _denied(_: str) -> bool:
+    return False
+
+
+def _is_on(text: str) -> bool:
+    return text.lower() in ("1", "true", "on")
+
+
+def _backend(text: str) -> str | None:
+    device = re.match(r"([A-Za-z]{3,12})\d", text)
+    return device[1].lower() if device else None
+
+
 _Rule = tuple[str, Callable[[str], object], str]  # a field of Launch, how to read the value, and the spellings
 _RULES: dict[str, tuple[_Rule, ...]] = {
     "llamacpp": (
@@ -104,6 +121,14 @@ _RULES: dict[str, tuple[_Rule, ...]] = {
         ("shared_kv_pool", lambda _: True, "-kvu --kv-unified"),
         ("shared_kv_pool", lambda _: False, "-no-kvu --no-kv-unified"),
         ("sleeps_when_idle", lambda text: bool(_whole(text)), "--sleep-idle-seconds"),
+        ("speculative", _given, "-md --model-draft --spec-draft-model"),
+        ("speculative", lambda text: text != "none" or None, "--spec-type"),
+        ("prefix_caching", _denied, "--no-cache-prompt"),
+        ("step_tokens", _whole, "-b --batch-size LLAMA_ARG_BATCH"),
+        ("kv_in_ram", _given, "-nkvo --no-kv-offload"),
+        ("unified_memory", _given, "GGML_CUDA_ENABLE_UNIFIED_MEMORY"),
+        ("lazy_weights", lambda text: text != "off", "--lazy-mode"),
+        ("backend", _backend, "-dev --device LLAMA_ARG_DEVICE"),
     ),
     "vllm": (
         ("tensor_parallel", _whole, "-tp --tensor-parallel-size"),
@@ -114,6 +139,11 @@ _RULES: dict[str, tuple[_Rule, ...]] = {
         ("key_type", _name, "--kv-cache-dtype"),
         ("value_type", _name, "--kv-cache-dtype"),
         ("slots", _whole, "--max-num-seqs"),
+        ("eager", _given, "--enforce-eager"),
+        ("speculative", _given, "-sc --speculative-config --speculative-model"),
+        ("prefix_caching", _denied, "--no-enable-prefix-caching"),
+        ("step_tokens", _whole, "--max-num-batched-tokens"),
+        ("rocm_aiter", _is_on, "VLLM_ROCM_USE_AITER"),
     ),
     "sglang": (
         ("tensor_parallel", _whole, "--tp --tp-size --tensor-parallel-size"),
@@ -124,6 +154,10 @@ _RULES: dict[str, tuple[_Rule, ...]] = {
         ("key_type", _name, "--kv-cache-dtype"),
         ("value_type", _name, "--kv-cache-dtype"),
         ("slots", _whole, "--max-running-requests"),
+        ("eager", _given, "--disable-decode-cuda-graph --disable-cuda-graph"),
+        ("speculative", _given, "--speculative-algorithm"),
+        ("prefix_caching", _denied, "--disable-radix-cache"),
+        ("step_tokens", _whole, "--chunked-prefill-size"),
     ),
     "tgi": (
         ("tensor_parallel", _whole, "--num-shard NUM_SHARD"),
@@ -134,7 +168,12 @@ _RULES: dict[str, tuple[_Rule, ...]] = {
         ("pipeline_parallel", _whole, "--pp-size --pipeline-parallel-size"),
         ("slots", _whole, "--max-batch-size"),
     ),
-    "lmdeploy": (("tensor_parallel", _whole, "--tp"), ("slots", _whole, "--max-batch-size")),
+    "lmdeploy": (
+        ("tensor_parallel", _whole, "--tp"),
+        ("slots", _whole, "--max-batch-size"),
+        ("eager", _given, "--eager-mode"),
+        ("speculative", _given, "--speculative-algorithm"),
+    ),
     "ollama-runner": (
         ("key_type", _name, "--kv-cache-type OLLAMA_KV_CACHE_TYPE"),
         ("value_type", _name, "--kv-cache-type OLLAMA_KV_CACHE_TYPE"),
@@ -153,6 +192,8 @@ def read_launch(engine: str, argv: Sequence[str], environment: Mapping[str, str]
     if engine == "llamacpp" and argv:  # the slots share a pool unless their number is given
         found.setdefault("shared_kv_pool", "slots" not in found)
         found = {"key_type": "f16", "value_type": "f16"} | found
+    if engine == "vllm" and environment:  # it is off unless it is asked for
+        found.setdefault("rocm_aiter", False)
     return Launch(**found)
 
 

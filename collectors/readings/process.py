@@ -22,6 +22,15 @@ class Launch:
     slots: int | None = None
     shared_kv_pool: bool | None = None
     sleeps_when_idle: bool = False
+    eager: bool = False  # decode runs without CUDA graphs
+    speculative: bool = False
+    prefix_caching: bool | None = None
+    step_tokens: int | None = None  # the most tokens, prompts included, that one step may take
+    kv_in_ram: bool = False  # the KV cache is kept off the GPU
+    unified_memory: bool = False  # CUDA may page the GPU's allocations out to RAM
+    lazy_weights: bool = False  # some weights are read from disk as they are needed, by design
+    backend: str | None = None  # in lower case, where a device is named by it: "vulkan", "cuda"
+    rocm_aiter: bool | None = None  # AMD's tuned kernels; None where the engine has no such switch
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,97 @@
-"""Follows one target's snapshots, and says what is wrong with it."""
+"""Follows one target's snapshots, and says what is wrong with it.
 
-from phasetop.monitor.analysis.findings import Diagnosis
+A finding is shown once it has held for its rule's time, and stays for a while after it last held, so none flickers.
+"""
+
+from collections import deque
+from dataclasses import dataclass, replace
+
+from phasetop.monitor.analysis.findings import Diagnosis, Episode, Finding
 from phasetop.monitor.analysis.snapshot import Snapshot
+from phasetop.monitor.diagnosis.case import CLEAR, Case, Unchecked
+from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, without_echoes
+from phasetop.monitor.diagnosis.rules.table import RULES, Rule
+from phasetop.monitor.diagnosis.trail import Trail
+from phasetop.monitor.diagnosis.verdict import verdict, wait_split
+
+HOLD_S = 8.0
+KEPT_EPISODES = 200
+_IDLE_RULES = tuple(rule for rule in RULES if rule.when_idle)
+
+
+@dataclass(slots=True)
+class _Suspicion:
+    finding: Finding
+    since_s: float
+    held_s: float  # when it last held at this severity
+    shown: bool = False
+    worse_since_s: float | None = None
 
 
 class Examiner:
+    def __init__(self) -> None:
+        self._trail = Trail()
+        self._suspicions: dict[str, _Suspicion] = {}
+        self._ended: deque[Episode] = deque(maxlen=KEPT_EPISODES)
+        self._open: dict[str, Episode] = {}
+        self._episodes: tuple[Episode, ...] = ()
+
     def examine(self, snapshot: Snapshot) -> Diagnosis:
         """Called once for each tick."""
-        return Diagnosis()
+        time_s = snapshot.time_s
+        self._trail.add(snapshot)
+        case = Case(snapshot, self._trail)
+        ruled_out, unchecked = [], []
+        if snapshot.status in ("down", "unauthorized"):
+            self._suspicions.clear()
+        elif snapshot.status != "stale":
+            for rule in RULES if case.active else _IDLE_RULES:
+                outcome = rule.check(case)
+                if isinstance(outcome, Finding):
+                    self._suspect(rule, outcome, time_s)
+                elif not case.active or (rule.id in self._suspicions and self._suspicions[rule.id].shown):
+                    continue
+                elif isinstance(outcome, Unchecked):
+                    unchecked.append((rule.label, outcome.why))
+                elif outcome == CLEAR:
+                    ruled_out.append(rule.label)
+        self._suspicions = {
+            name: each for name, each in self._suspicions.items() if time_s - each.held_s <= HOLD_S * each.shown
+        }
+        suspicions = self._suspicions.values()
+        findings = without_echoes(each.finding for each in suspicions if each.shown) if suspicions else ()
+        self._log(findings, time_s)
+        text, healthy = verdict(case, any(each.finding.severity != "info" for each in suspicions))
+        return Diagnosis(text, healthy, findings, wait_split(case), tuple(ruled_out), tuple(unchecked), self._episodes)
+
+    def _suspect(self, rule: Rule, finding: Finding, time_s: float) -> None:
+        suspicion = self._suspicions.setdefault(rule.id, _Suspicion(finding, time_s, time_s))
+        change = SEVERITY_RANK[suspicion.finding.severity] - SEVERITY_RANK[finding.severity]
+        if change > 0 and not suspicion.shown:
+            suspicion.since_s = time_s
+        if change > 0 and suspicion.shown:  # a worse severity needs confirming too
+            suspicion.worse_since_s = time_s if suspicion.worse_since_s is None else suspicion.worse_since_s
+            if time_s - suspicion.worse_since_s < rule.confirm_s:
+                suspicion.held_s = time_s
+                return
+        suspicion.worse_since_s = None
+        if change >= 0 or not suspicion.shown or time_s - suspicion.held_s > HOLD_S:
+            suspicion.finding, suspicion.held_s = finding, time_s
+        suspicion.shown = suspicion.shown or time_s - suspicion.since_s >= rule.confirm_s
+
+    def _log(self, findings: tuple[Finding, ...], time_s: float) -> None:
+        changed = False
+        for name in self._open.keys() - {each.id for each in findings}:
+            self._ended.append(replace(self._open.pop(name), ended_s=time_s))
+            changed = True
+        for each in findings:
+            episode = self._open.get(each.id)
+            if episode is None or SEVERITY_RANK[each.severity] < SEVERITY_RANK[episode.severity]:
+                self._open[each.id] = Episode(
+                    each.id, each.severity, each.summary, episode.began_s if episode else time_s
+                )
+                changed = True
+        if changed:
+            self._episodes = tuple(
+                sorted((*self._ended, *self._open.values()), key=lambda each: (each.began_s, each.id))
+            )

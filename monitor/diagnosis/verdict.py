@@ -1,0 +1,64 @@
+"""What to say when no rule has anything to say, and where a request's wait goes."""
+
+from phasetop.monitor.diagnosis.case import Case
+from phasetop.monitor.diagnosis.rules.course import thinking_s
+from phasetop.monitor.diagnosis.rules.traffic import LASTING_QUEUE_S, queue_wait_s
+from phasetop.monitor.text.numbers import count, duration, number
+
+IDLE = "Idle: no verdict on speed until there is a request or a probe"
+BLIND = "No live figures from this server: only a probe can judge its speed"
+_SILENT_S = 3.0
+_RECENT_LOAD_S = 120.0
+
+
+def verdict(case: Case, suspicious: bool) -> tuple[str, bool]:
+    """The line, and whether it says that measured work is healthy. `suspicious`: a warning awaits confirmation."""
+    snapshot, trail = case.snapshot, case.trail
+    if snapshot.status not in ("ok", "no_metrics"):
+        return snapshot.message or "", False
+    if not case.active:
+        return (BLIND if case.blind else IDLE), False
+    if trail.queue.length_s >= LASTING_QUEUE_S and (wait_s := queue_wait_s(case)) >= 1:
+        why = "behind a prompt" if snapshot.prefilling else "for a reason that cannot be seen"
+        return f"{count(trail.queue.beats[-1].waiting)} waiting about {duration(wait_s)}, {why}", False
+    if trail.frozen_s >= _SILENT_S and not snapshot.prefilling and case.now.generated_tokens is not None:
+        return f"Busy, with no token for {duration(trail.frozen_s)}", False
+    if case.tokens_per_s is None:
+        if snapshot.prefilling:
+            return "Reading a prompt: no verdict until tokens flow", False
+        return BLIND if case.now.generated_tokens is None else "Working: too few tokens yet for a verdict", False
+    parts = [f"{number(case.tokens_per_s)} tok/s" + (" each" if (case.now.batch or 1.0) >= 1.5 else "")]
+    if case.now.ttft.mean_s is not None:
+        parts.append(f"first token in {'~' * ('ttft_mean_s' in snapshot.estimated)}{duration(case.now.ttft.mean_s)}")
+    if snapshot.waiting == 0:
+        parts.append("no queue")
+    if suspicious:
+        return f"Checking: {', '.join(parts)}", False
+    # With no healthy speed to compare, a slow server could pass every check that can be made.
+    return f"{'Nothing is wrong' if case.is_at_healthy_speed else 'No fault found'}: {', '.join(parts)}", True
+
+
+def wait_split(case: Case) -> tuple[tuple[str, float], ...]:
+    """Of a mean request in the window, or else since phasetop attached, or else of the last probe."""
+    snapshot, reloads = case.snapshot, case.trail.loads.reloads
+    now, total, probe = case.now, snapshot.total, snapshot.probe
+    figures = now if now.decode_s is not None and now.prefill_s is not None else total
+    load_s = reloads[-1].load_s if reloads and snapshot.time_s - reloads[-1].time_s <= _RECENT_LOAD_S else None
+    queue_s, prefill_s, decode_s, thought_s = figures.queue_s, figures.prefill_s, figures.decode_s, None
+    if prefill_s is None and figures.ttft.mean_s is not None:
+        prefill_s = max(figures.ttft.mean_s - (queue_s or 0.0), 0.0)
+    if decode_s is None and figures.itl.mean_s and figures.requests and figures.generated_tokens:
+        decode_s = figures.itl.mean_s * figures.generated_tokens / figures.requests
+    if probe is not None and (snapshot.from_probe or thinking_s(case)):
+        thought_s = thinking_s(case) or None
+        whole_s = (probe.output_tokens or 0.0) / probe.decode_tokens_per_s if probe.decode_tokens_per_s else None
+        load_s, queue_s, prefill_s = probe.load_s, None, probe.ttft_s
+        decode_s = None if whole_s is None else max(whole_s - (thought_s or 0.0), 0.0)
+    parts = (
+        ("load", load_s),
+        ("queue", queue_s),
+        ("prefill", prefill_s),
+        ("thinking", thought_s),
+        ("decode", decode_s),
+    )
+    return tuple((name, seconds) for name, seconds in parts if seconds is not None)

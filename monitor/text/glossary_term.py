@@ -1,0 +1,13 @@
+"""One entry of the glossary."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    id: str
+    title: str
+    what: str  # what it is
+    how: str  # how phasetop computes it, or decides on it
+    moves: str  # what changes it
+    aliases: tuple[str, ...] = ()  # other words that find it, such as its JSON name
