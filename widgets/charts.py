@@ -97,12 +97,12 @@ def with_marks(row: Row, axis: TimeAxis) -> Row:
     for back, point in enumerate(reversed(points)):
         column = axis.width - (back // axis.per_group + 1) * axis.cells
         if point.marker or point.probing:
-            marks[max(column, 0)] = f"▼{point.marker}" if point.marker else marks.get(column, "─" * axis.cells)
+            marks[max(column, 0)] = f"▼{point.marker} " if point.marker else marks.get(column, "─" * axis.cells)
     drawn: Row = []
     for column in sorted(marks):
         at, text = width_of(drawn), marks[column]
-        if text.startswith("─") and column - axis.cells not in marks:
-            text = "▼probe"
+        if text.startswith("─") and column - axis.cells not in marks and column >= at:
+            text = "▼probe "
         if column + len(text) > at:
             drawn += [(cells[at:column], role), (text[max(at - column, 0) :], "accent")]
     drawn = clip(drawn, axis.width)

@@ -60,6 +60,7 @@ def describe_throttle(throttle: Throttle) -> str:
 class ThrottleSummary:
     text: str
     severity: Severity | None = None
+    extent: str = ""  # the end of `text`: how much and how often
     known: bool = True  # if not, `text` is the reason
 
 
@@ -70,7 +71,8 @@ def throttle_summary(hardware: HardwareView) -> ThrottleSummary:
     if found:
         throttle, device = min(found, key=lambda pair: _RANK[pair[0].severity])
         which = f"GPU {device.index}: " if len(devices) > 1 and device.index is not None else ""
-        return ThrottleSummary(which + describe_throttle(throttle), throttle.severity)
+        text = describe_throttle(throttle)
+        return ThrottleSummary(which + text, throttle.severity, text.removeprefix(throttle.label).lstrip(", "))
     if devices and all(device.throttling is not None for device in devices):
         return ThrottleSummary("none")
     reasons = [*hardware.problems, *(device.throttling_missing for device in devices)]

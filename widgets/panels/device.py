@@ -23,6 +23,7 @@ SERIES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 def device_panel(view: View, width: int, height: int) -> Panel:
     hardware = view.snapshot.hardware
+    summary = throttle_summary(hardware)
     devices = hardware.serving or hardware.devices[-1:]
     gpus = [device for device in devices if device.kind == "gpu"]
     shown = gpus or list(devices)
@@ -31,7 +32,7 @@ def device_panel(view: View, width: int, height: int) -> Panel:
     else:
         facts = device_facts(view, shown[0], width) if shown else []
     throttling = throttling_rows(hardware, width, max(min(height, 8) - len(facts), 1))
-    if hardware.problems and throttle_summary(hardware).known:
+    if hardware.problems and summary.known:
         throttling += wrap(hardware.problems[0], "warn", width, most=2)
     elif hardware.problems:
         throttling = throttling_rows(hardware, width, min(height, 3))
@@ -45,20 +46,22 @@ def device_panel(view: View, width: int, height: int) -> Panel:
         for name, rows_high in zip(names, shares(height - len(rows), len(names)), strict=True):
             plot = device_chart(view, shown[0], name, width - _CHART_LABEL, rows_high)
             rows += beside(fill([[(name, "muted")]], _CHART_LABEL, rows_high), plot)
-    severity = throttle_summary(hardware).severity
-    border = SEVERITIES[severity][1] if severity in ("warning", "critical") else "faint"
+    border = SEVERITIES[summary.severity][1] if summary.severity in ("warning", "critical") else "faint"
     name = describe_devices(tuple(shown))
-    return Panel("CPU" if shown and not gpus else "GPU", rows, [(name, "muted")] if name else [], border=border)
+    extent = [(summary.extent, "muted" if border == "faint" else border)] if summary.extent else []
+    title = "CPU" if shown and not gpus else "GPU"
+    return Panel(title, rows, [(name, "muted")] if name else [], bottom_left=extent, border=border)
 
 
 def throttling_rows(hardware: HardwareView, width: int, height: int) -> list[Row]:
     summary = throttle_summary(hardware)
     if not summary.known:
         return wrap(f"throttling {numbers.DASH} {summary.text}", "muted", width, most=height)
+    text = summary.text.removesuffix(summary.extent).rstrip(", ")
     if summary.severity in ("warning", "critical"):
         mark, role = SEVERITIES[summary.severity]
-        return wrap(f"{mark} throttling: {summary.text}", f"{role} bold", width, most=height)
-    return wrap(summary.text, "text" if summary.severity else "ok", width, [("throttling ", "muted")], most=1)
+        return wrap(f"{mark} throttling: {text}", f"{role} bold", width, most=height)
+    return wrap(text, "text" if summary.severity else "ok", width, [("throttling ", "muted")], most=1)
 
 
 def device_facts(view: View, device: DeviceView, width: int) -> list[Row]:

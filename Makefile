@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := cli collectors demo monitor themes widgets
+# The install links each file, so it is repeated when a folder gains or loses one.
+FOLDERS := $(shell find $(PACKAGES) -type d -not -name __pycache__)
+INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=strict --editable
+
+.PHONY: demo test test-live lint accuracy bench picture
+
+demo: .venv/installed
+	$(BIN)/phasetop demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+test-live: .venv/installed-dev
+	tests/live/install-engines.sh .engines
+	$(BIN)/pytest -m live tests/live
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+accuracy: .venv/installed
+	$(BIN)/python -m bench.accuracy
+
+picture: .venv/installed
+	$(BIN)/python -m bench.picture docs/dashboard.svg
+
+# An environment of its own, with an ordinary install: the tools for development would change what gets imported.
+bench:
+	$(PYTHON) -m venv build/bench
+	build/bench/bin/python -m pip install --quiet . vllmstat vllmpytop vllm-htop
+	build/bench/bin/python -m bench.cost build/bench/bin --write
+	build/bench/bin/python -m bench.memory --write
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml $(FOLDERS) | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: pyproject.toml $(FOLDERS) | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/installed
