@@ -118,6 +118,9 @@ class LlamaCppDialect(Dialect):
         if not self.may_load and field(self.endpoint.get("/props").json(), "role") == "router":
             self.query = "?autoload=false"
 
+    def residence(self, model: str | None) -> Residence:
+        return Residence(field(self.endpoint.get("/props").json(), "is_sleeping") is not True)
+
     def speculates(self) -> bool:
         return any(slot.get("speculative") is True for slot in objects(self.endpoint.get("/slots", 1.0).json()))
 

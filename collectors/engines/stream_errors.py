@@ -14,7 +14,7 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _LIMIT = re.compile(r"(?:context (?:length|size)|model length)(?: is| of)?(?: only)? \(?(\d{2,9})|<= (\d{2,9})\.")
-_QUOTE_CHARS = 16  # a run this long in common with a prompt or a reply is a quotation
+QUOTE_CHARS = 16  # a run this long in common with a prompt or a reply is a quotation
 _SHOWN_CHARS = 200
 
 
@@ -42,7 +42,7 @@ def name_error(status: int, body: Any, private: Iterable[str] = ()) -> Failure:
 
 
 def _quotes(said: str, private: Iterable[str]) -> bool:
-    runs = [said[start : start + _QUOTE_CHARS] for start in range(len(said) - _QUOTE_CHARS + 1)]
+    runs = [said[start : start + QUOTE_CHARS] for start in range(len(said) - QUOTE_CHARS + 1)]
     return any(
-        text in said or (len(text) >= _QUOTE_CHARS and any(run in text for run in runs)) for text in private if text
+        text in said or (len(text) >= QUOTE_CHARS and any(run in text for run in runs)) for text in private if text
     )

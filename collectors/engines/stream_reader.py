@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from phasetop.collectors.engines.json_fields import amount, field, objects, whole, words
-from phasetop.collectors.engines.stream_errors import name_error
+from phasetop.collectors.engines.stream_errors import QUOTE_CHARS, name_error
 from phasetop.collectors.http import parse_json
 from phasetop.collectors.readings.stream import Arrival, Failure, ServerTimings, StreamReading
 
@@ -41,7 +41,7 @@ class StreamReader:
 
     def finish(self, time_s: float, broken: Failure | None = None, by_client: bool = False) -> StreamReading:
         """`broken` is how the connection failed, which matters only if the reply was not yet complete."""
-        if not by_client:
+        if not by_client and self._line.rstrip().endswith((b"}", b"]")):  # a last line that lacks only its end
             self.feed(time_s, b"\n")
         if not self.is_over and isinstance(body := parse_json(bytes(self._unparsed)), dict):
             self._read_chunk(time_s, body)  # the server ignored `stream`, and spread its JSON over lines
@@ -82,16 +82,17 @@ class StreamReader:
 
     def _read_payload(self, time_s: float, payload: bytes, is_event: bool) -> None:
         chunk = parse_json(payload)
-        if isinstance(chunk, dict) and not self._unparsed:
+        if isinstance(chunk, dict) and (is_event or not self._unparsed):
+            self._unparsed.clear()
             self._read_chunk(time_s, chunk)
-        elif payload and len(self._unparsed) < _KEPT_CHARS:
+        elif not is_event and self.arrivals:
+            self._fail({"error": "" if payload.startswith((b"{", b"<")) else payload[:1024].decode(errors="replace")})
+        elif len(self._unparsed) < _KEPT_CHARS:
             # One event may take several `data:` lines, and a reply that is not streamed several plain ones.
             self._unparsed += payload
-            if is_event and isinstance(joined := parse_json(bytes(self._unparsed)), dict):
-                chunk = joined
-            if is_event and isinstance(chunk, dict):
+            if is_event and payload.endswith(b"}") and isinstance(joined := parse_json(bytes(self._unparsed)), dict):
                 self._unparsed.clear()
-                self._read_chunk(time_s, chunk)
+                self._read_chunk(time_s, joined)
 
     def _read_chunk(self, time_s: float, chunk: dict[str, Any]) -> None:
         choice = field(chunk, "choices", 0)
@@ -155,7 +156,8 @@ class StreamReader:
         )
 
     def _fail(self, body: Any) -> None:
-        self._reading = replace(self._reading, failure=name_error(200, body, (*self._private, self._text)))
+        reply = self._text if len(self._text) >= QUOTE_CHARS else ""  # a word or two would match any message
+        self._reading = replace(self._reading, failure=name_error(200, body, (*self._private, reply)))
         self.is_over = True
 
 

@@ -11,6 +11,7 @@ TOO_SHORT = f"no reply reached {LEAST_TIMED_TOKENS} tokens"
 _CLEAR_FLOORS = 3
 _CLEAR_NOISES = 20
 _LEAST_CLEAR_S = 0.02
+_LEAST_RELOAD_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +154,11 @@ def find_quick(samples: Sequence[Sample]) -> Quick | None:
         spread(each.ttft_s for each in cached),
         median(each.cached_tokens for each in cached),
     )
+
+
+def shows_reload(sample: Sample, floor: Floor | None) -> bool:
+    """A model that is loaded still reports a little loading time, which is part of the floor."""
+    return floor is not None and (sample.timings.load_s or 0.0) > max(_LEAST_RELOAD_S, 3 * floor.ttft_s.median)
 
 
 def speculation_shows(sample: Sample) -> bool:

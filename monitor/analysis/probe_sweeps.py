@@ -10,6 +10,7 @@ from phasetop.monitor.analysis.probe_statistics import Spread, median, relative_
 MOST_EXTRAPOLATION = 2
 POOR_FIT_SHARE = 0.15
 _GOOD_FIT_SHARE = 0.03
+_LEAST_RISE = 1.1
 _SIZES_FOR_A_CURVE = 5
 _MOST_FLAT_SIZES = 3
 _LEAST_CURVE_SHARE = 0.01  # of the longest wait; less is rounding, however sure the fit is of it
@@ -128,7 +129,7 @@ def fit_wait(points: Sequence[PromptPoint]) -> WaitCurve | None:
 
 
 def _fit_all(points: Sequence[PromptPoint]) -> WaitCurve | None:
-    if len(points) < 3:
+    if len(points) < 3 or points[-1].ttft_s.median < _LEAST_RISE * points[0].ttft_s.median:
         return None
     rows = [
         (1.0, each.prompt_tokens - each.cached_tokens, each.prompt_tokens**2 - each.cached_tokens**2) for each in points
@@ -145,8 +146,6 @@ def _fit_all(points: Sequence[PromptPoint]) -> WaitCurve | None:
             errors = 2 if len(points) >= _SIZES_FOR_A_CURVE else 6
             if found[2] < max(errors * fit.errors[-1], _LEAST_CURVE_SHARE * waits[-1] / rows[-1][2]):
                 continue
-        if 0 not in found and 2 not in found and waits[-1] < 1.5 * waits[0]:
-            return None  # the wait does not grow with the prompt
         return WaitCurve(found.get(0, 0.0), found[1], found.get(2), fit.worst_share, len(points))
     return None
 

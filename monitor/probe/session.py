@@ -13,7 +13,7 @@ from phasetop.monitor.analysis.probe_contention import CLOSED_STREAM_LINGERS_S, 
 from phasetop.monitor.analysis.probe_pace import Pace, find_pace
 from phasetop.monitor.analysis.probe_result import Answer, ProbeProgress, ProbeResult
 from phasetop.monitor.analysis.probe_sample import Content, Sample, Tag, make_sample
-from phasetop.monitor.analysis.probe_speeds import speculation_shows
+from phasetop.monitor.analysis.probe_speeds import shows_reload, speculation_shows
 from phasetop.monitor.probe.lookout import Lookout
 from phasetop.monitor.probe.prompts import SANITY_WORDS, Passage
 from phasetop.monitor.probe.sizing import Sized, Sizer
@@ -25,7 +25,6 @@ _FAILURES_IN_A_ROW = 3
 _BACK_OFF_S = 0.3
 _LEAST_PATIENCE_S = 15.0
 _PATIENCE_FACTOR = 6
-_RELOAD_S = 1.0  # a loaded model reports up to a quarter of this as its loading time
 _QUEUED_S = 0.5
 _ENDS_THE_PROBE = ("unauthorized", "not_loaded", "hang")
 
@@ -96,7 +95,7 @@ class Session:
     def room(self, output_tokens: int = 0) -> int:
         """The longest prompt that fits the context, and leaves other users their share of the KV pool."""
         limit = min(self._context_limit() or _ASSUMED_CONTEXT_TOKENS, self.lookout.spare_pool_tokens())
-        return int(0.97 * limit) - output_tokens - min(_SPARE_CONTEXT_TOKENS, int(limit) // 16)
+        return max(int(0.97 * limit) - output_tokens - min(_SPARE_CONTEXT_TOKENS, int(limit) // 16), 1)
 
     def passage(self, content: Content = "prose") -> Passage:
         with self._lock:
@@ -143,9 +142,11 @@ class Session:
             self.stop(NOT_LOADED)
         if self.must_stop:
             raise Stop
-        expected_s = max(expected_s or 0.0, self.pace.wait_s(sized.expected_tokens))
+        expected_s = max(expected_s or 0.0, self.pace.wait_s(sized.expected_tokens), self.result.warm_up_s or 0.0)
         usual_patience_s = max(_LEAST_PATIENCE_S, _PATIENCE_FACTOR * expected_s)
-        patience_s = min(usual_patience_s if self.result.samples else LONGEST_LOAD_S, self.deadline_s - self.clock())
+        # Nothing says how long the first request should take, or one that queues behind other users.
+        unknown = not self.result.samples or self.result.contention.get(self.test)
+        patience_s = min(LONGEST_LOAD_S if unknown else usual_patience_s, self.deadline_s - self.clock())
 
         def wanted(arrivals: Sequence[Arrival]) -> bool:
             return not self.must_stop and keep_reading(arrivals)
@@ -203,10 +204,9 @@ class Session:
             self._failures_in_a_row = 0
             if reported:
                 self.sizer.learn(sized, reported, is_tiny=tag.role in ("warm_up", "floor"))
-            load_s = reading.timings.load_s or 0.0
             if tag.role == "warm_up":
                 self._warmed_up(sample, reading)
-            elif load_s > max(_RELOAD_S, 3 * self.pace.floor_s) and self.result.floor:
+            elif shows_reload(sample, self.result.floor):
                 self.result = replace(self.result, reloaded=True)
                 return None
             if (reading.timings.queue_s or 0.0) > _QUEUED_S and self.lookout.was_alone(sample.sent_s):
@@ -222,11 +222,8 @@ class Session:
             answer = "right"
         elif reading.first_answer_s is None:
             answer = "unfinished"
-        load_s = reading.timings.load_s
-        if self.may_load:
-            self.result = replace(self.result, answer=answer, load_s=load_s or sample.ttft_s)
-        else:
-            self.result = replace(self.result, answer=answer)
+        load_s = reading.timings.load_s or sample.ttft_s if self.may_load else self.result.load_s
+        self.result = replace(self.result, answer=answer, load_s=load_s)
 
     def _count(self, failure: Failure) -> None:
         with self._lock:

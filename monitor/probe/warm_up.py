@@ -5,46 +5,51 @@ from dataclasses import replace
 
 from phasetop.collectors.readings.stream import Arrival
 from phasetop.monitor.analysis.probe_sample import Tag
+from phasetop.monitor.analysis.probe_speeds import shows_reload
 from phasetop.monitor.probe.prompts import sanity_question, tiny_question
 from phasetop.monitor.probe.session import LONGEST_LOAD_S, Session
 
 # More than one, because a reasoning parser may swallow the first tokens.
 FEW_TOKENS = 4
 RUNS = 3
-_SANITY_TOKENS = 256
+_SANITY_TOKENS, _SANITY_TOKENS_TO_REASON = 24, 256
 _SANITY_SHARE = 0.12
 _CALIBRATION_SIZES = (256, 128, 64)
 _CALIBRATION_OUTPUT = 24
-PROMPT_TOKENS = _CALIBRATION_SIZES[0] + 4 * 64
-OUTPUT_TOKENS = _SANITY_TOKENS + RUNS * FEW_TOKENS + _CALIBRATION_OUTPUT
+PROMPT_TOKENS = _CALIBRATION_SIZES[0] + 5 * 64
+OUTPUT_TOKENS = _SANITY_TOKENS + _SANITY_TOKENS_TO_REASON + RUNS * FEW_TOKENS + _CALIBRATION_OUTPUT
 
 
 def warm_up(session: Session, must_load: bool) -> None:
     """Starts the budget, once the model is in memory."""
-    budget_s = session.result.budget_s
     if must_load:
         session.start_budget(LONGEST_LOAD_S)
         session.announce("loading the model", 0.0)
         session.may_load = True
-        _ask_sanity(session, budget_s)
+        _ask_sanity(session, _SANITY_TOKENS)
         session.may_load = False
-        session.start_budget(budget_s)
+        session.start_budget(session.result.budget_s)
     else:
         session.announce("warming up", 0.0)
-        _ask_sanity(session, budget_s)
+        _ask_sanity(session, _SANITY_TOKENS)
+    if session.result.answer == "unfinished":
+        _ask_sanity(session, _SANITY_TOKENS_TO_REASON)
     if session.client.speculates():
         session.result = replace(session.result, speculative=True)
     _find_floor(session)
+    _notice_reload(session)
     _calibrate(session)
 
 
-def _ask_sanity(session: Session, budget_s: float) -> None:
+def _ask_sanity(session: Session, max_tokens: int) -> None:
+    most_s = _SANITY_SHARE * min(session.result.budget_s, 60)
+
     def has_time(arrivals: Sequence[Arrival]) -> bool:
-        return not arrivals or arrivals[-1].time_s - arrivals[0].time_s < _SANITY_SHARE * min(budget_s, 60)
+        return not arrivals or arrivals[-1].time_s - arrivals[0].time_s < most_s
 
     for _ in range(RUNS):
         # Not through the tokenizer route, which would wake a sleeping model before the timing begins.
-        question = sanity_question(min(_SANITY_TOKENS, max(session.room() // 2, 16)))
+        question = sanity_question(min(max_tokens, max(session.room() // 2, 16)))
         if session.ask(Tag(session.test, "warm_up"), session.sizer.guess(question), has_time):
             return
 
@@ -55,6 +60,13 @@ def _find_floor(session: Session) -> None:
             return
         session.announce("timing a tiny prompt", (1 + run) / (RUNS + 2))
         session.ask(Tag(session.test, "floor"), session.sizer.measure(tiny_question(FEW_TOKENS)))
+
+
+def _notice_reload(session: Session) -> None:
+    """Options that another client loaded the model with cannot be seen, and lacking them makes Ollama reload it."""
+    samples = session.result.samples
+    if samples and session.result.load_s is None and shows_reload(samples[0], session.result.floor):
+        session.result = replace(session.result, load_s=samples[0].timings.load_s, reloaded=True)
 
 
 def _calibrate(session: Session) -> None:

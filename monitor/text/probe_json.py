@@ -4,6 +4,7 @@ from phasetop.monitor.analysis.probe_comparison import measures
 from phasetop.monitor.analysis.probe_load import Concurrency, Interference
 from phasetop.monitor.analysis.probe_result import ProbeResult
 from phasetop.monitor.analysis.probe_sample import Sample
+from phasetop.monitor.analysis.probe_speeds import Floor, prefill_speed
 from phasetop.monitor.analysis.probe_statistics import median
 from phasetop.monitor.analysis.probe_sweeps import CacheTrial, PromptSweep
 
@@ -61,7 +62,7 @@ def probe_json(result: ProbeResult) -> Json:
             }
             for name, each in measures(result).items()
         },
-        "requests": [_request(each) for each in result.samples],
+        "requests": [_request(each, result.floor) for each in result.samples],
     }
 
 
@@ -182,7 +183,9 @@ def _interference(trial: Interference) -> Json:
     }
 
 
-def _request(sample: Sample) -> Json:
+def _request(sample: Sample, floor: Floor | None) -> Json:
+    # Where the server counts no cached tokens, a repeated prompt would seem to be computed at a fantastic speed.
+    cold = sample.tag.role in ("calibration", "cold", "control")
     return {
         "test": sample.tag.test,
         "role": sample.tag.role,
@@ -191,6 +194,9 @@ def _request(sample: Sample) -> Json:
         "cached_tokens": sample.cached_tokens,
         "output_tokens": sample.output_tokens,
         "ttft_s": sample.ttft_s,
+        "prefill_tokens_per_s": prefill_speed(sample, floor) if cold else None,
+        "server_prefill_tokens_per_s": sample.server_prefill_tokens_per_s if cold else None,
         "decode_tokens_per_s": sample.decode_tokens_per_s,
+        "server_decode_tokens_per_s": sample.server_decode_tokens_per_s if sample.decode_tokens_per_s else None,
         "flaw": sample.flaw,
     }

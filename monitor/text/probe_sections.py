@@ -44,8 +44,8 @@ _BUILDERS: Mapping[str, Callable[[ProbeResult], Section | None]] = {
 }
 _CONTENDED = "Contended: others used the server meanwhile, so these figures include their load."
 _RELOADED = (
-    "The model was loaded again in mid-probe, and that request is left out. "
-    "Another client may be using it with other options."
+    "The server loaded the model again, and that request is left out. "
+    "Another client probably uses options that the server does not show."
 )
 
 
@@ -85,7 +85,7 @@ def _server_facts(result: ProbeResult) -> Iterator[Fact]:
     if result.context_limit:
         yield Fact("context", f"{tokens(result.context_limit)} tokens")
     if result.load_s:
-        yield Fact("model load", wait(result.load_s), "outside the budget and the figures")
+        yield Fact("model load", wait(result.load_s), "left out")
     if result.warm_up_s:
         yield Fact("warm-up", wait(result.warm_up_s), "the first request's wait, left out")
     if result.floor:

@@ -64,7 +64,8 @@ def _curve_facts(curve: WaitCurve) -> Iterator[Fact]:
         yield Fact("quadratic", numbers.DASH, "not told from 0 at these lengths")
     else:
         remark = f"attention is half the work at {numbers.count(curve.crossover_tokens)} tokens"
-        yield Fact("quadratic", f"{curve.quadratic_s * 1e9:,.3g} ns × N²", remark)
+        nanoseconds = curve.quadratic_s * 1e9
+        yield Fact("quadratic", f"{nanoseconds:.{0 if nanoseconds >= 100 else 2}f} ns × N²", remark)
 
 
 def depth_section(result: ProbeResult) -> Section | None:

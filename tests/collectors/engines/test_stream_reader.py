@@ -104,6 +104,7 @@ def test_a_reply_that_was_not_streamed_is_one_arrival():
         (b"event: error\ndata: out of memory\n\n" + DONE, "stream_error"),
         (b'error: {"message": "out of memory"}\n\n', "stream_error"),
         (b'{"error": "out of memory"}', "stream_error"),
+        (b"Internal Server Error\n" + DONE, "stream_error"),
         (event(finish="abort") + DONE, "stream_error"),
         (b'data: {"error": {"message": "Context size has been exceeded."}}\n\n', "context_limit"),
         (b'data: {"error": {"code": 429}}\n\n', "rate_limited"),
@@ -113,6 +114,11 @@ def test_a_reply_that_was_not_streamed_is_one_arrival():
 )
 def test_a_stream_that_goes_wrong_is_named(ending, kind):
     assert read((1, event({"content": "a"})), (2, ending)).failure.kind == kind
+
+
+def test_an_event_may_take_several_lines():
+    reading = read((1, b'data: {"choices": [\ndata: {"text": "a"}]}\n\n' + DONE))
+    assert (reading.text, reading.failure) == ("a", None)
 
 
 def test_a_reply_with_no_token_is_a_failure():

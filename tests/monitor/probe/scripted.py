@@ -106,6 +106,7 @@ class Scripted(Endpoint):
 class ScriptedOllama(Scripted):
     info = ServerInfo("ollama", "Ollama", model="smol:latest", context_limit=4096)
     status = "ok"
+    reloads_in = ()  # requests, by number
 
     def __init__(self, loaded_context=4096, **changes):
         super().__init__(**changes)
@@ -116,7 +117,7 @@ class ScriptedOllama(Scripted):
         self.pages["/api/ps"] = {"models": [{"name": "smol:latest", "context_length": context}] if context else []}
 
     def reply(self, body, prompt_tokens):
-        load_s, count = 0.1, body["options"]["num_predict"]
+        load_s, count = 4.0 if len(self.requests) in self.reloads_in else 0.1, body["options"]["num_predict"]
         if not self.pages["/api/ps"]["models"]:
             load_s = 50.0
             self.load(2048)

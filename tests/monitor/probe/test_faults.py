@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 
 import pytest
 from pytest import approx
@@ -15,6 +16,7 @@ from phasetop.monitor.text.probe_sections import sections
 from tests.monitor.probe.scripted import DONE, Scripted, ScriptedOllama, delta, event
 
 FIRST_COLD_REQUEST = 6
+SEEDS = 12
 
 
 @pytest.fixture(autouse=True)
@@ -190,8 +192,20 @@ def test_a_model_that_is_unloaded_in_mid_probe_is_not_loaded_again():
 def test_a_load_that_was_asked_for_is_reported_apart():
     server = ScriptedOllama(loaded_context=None, status="sleeping", info=ServerInfo("ollama", "Ollama"))
     result = server.probe(may_load=True)
-    assert (result.model, result.load_s, result.failed) == ("smol:latest", approx(50, abs=0.1), False)
+    assert (result.model, result.load_s, result.failed) == ("smol:latest", approx(50), False)
     assert result.quick.ttft_s.high < 2
+
+
+@pytest.mark.parametrize("reloads_in", [(), (1,), (FIRST_COLD_REQUEST,)])
+def test_a_reload_is_owned_up_to_and_left_out(reloads_in):
+    result = ScriptedOllama(reloads_in=reloads_in).probe()
+    assert ("loaded the model again" in shown(result)) == bool(reloads_in)
+    assert result.quick.ttft_s.high < 2 and result.warm_up_s < 1
+
+
+def test_a_model_that_has_just_fallen_asleep_is_not_woken():
+    server = Scripted(info=ServerInfo("llamacpp", "llama.cpp", model="m"), pages={"/props": {"is_sleeping": True}})
+    assert "--load" in server.probe().message and not server.requests
 
 
 def test_a_router_is_told_not_to_load():
@@ -215,3 +229,29 @@ def test_cancelling_drops_the_open_request_and_keeps_the_finished_ones():
     assert (result.cancelled, result.failed, result.failures) == (True, False, ())
     assert len(result.quick.ttft_s.values) == 1
     assert server.now_s - server.cancelled_s == approx(1 / 40)
+
+
+class Erratic(Scripted):
+    """Each reply has random delays, counts and length, including none at all."""
+
+    def reply(self, body, prompt_tokens):
+        pick = self.chance.choice
+        scale = pick(self.scales)
+        for word in self.words(pick((1, 2, 20, 40, 70))):
+            yield scale * pick((0, 1, 1, 5)), delta(content=word)
+        counts = (None, 0, 1, 20, prompt_tokens, prompt_tokens, prompt_tokens, 10**8)
+        usage = {"prompt_tokens": pick(counts), "completion_tokens": pick(counts)}
+        usage["prompt_tokens_details"] = {"cached_tokens": pick(counts)}
+        timings = {name: pick(counts) for name in ("prompt_ms", "predicted_ms", "draft_n", "draft_n_accepted")}
+        yield 0, delta(pick(("stop", "length"))) + event({"usage": usage, "timings": pick((None, timings))}) + DONE
+
+
+@pytest.mark.parametrize("test", ["quick", "prompt", "depth", "cache", "concurrency", "interference"])
+def test_no_server_makes_the_probe_or_its_reports_raise(test):
+    for seed in range(SEEDS):
+        chance = random.Random(seed)
+        info = ServerInfo("openai", "Erratic", context_limit=chance.choice((None, 1, 90, 700, 4096)))
+        scales = chance.choice(((0,), (1e-7,), (0.01,), (0, 0.001, 0.3)))
+        result = Erratic(chance=chance, scales=scales, info=info).probe(test)
+        json.dumps(probe_json(result), allow_nan=False)
+        assert shown(result) and (result.message or not result.failed)

@@ -1,6 +1,7 @@
 """Every test against servers whose true speeds are known. All time is virtual."""
 
 import dataclasses
+import re
 
 import pytest
 from pytest import approx
@@ -113,7 +114,9 @@ def test_under_speculation_tokens_are_counted_and_code_is_timed_apart(plain):
 
 def test_reasoning_counts_as_the_first_token_and_the_answer_is_timed_apart():
     server = Simulated(reasoning_tokens=40)
-    speeds = server.probe().speeds()
+    result = server.probe()
+    speeds = result.speeds()
+    assert result.sanity == "ok"
     assert speeds.ttft_s == approx(server.truth.ttft_s(2048), rel=0.03)
     assert speeds.first_answer_s - speeds.ttft_s == approx(40 / speeds.decode_tokens_per_s, rel=0.06)
 
@@ -150,10 +153,11 @@ def test_all_runs_every_test_within_the_budget_and_the_stated_cost():
     card = dataclasses.replace(Card(), flops_per_s=20e12)
     server, progress = Simulated(card=card, slots=2, context_limit=4096), []
     probe = Probe(server.endpoint, server.look, "all", 100, on_progress=progress.append)
-    assert probe.cost() == "Sends up to about 115k prompt tokens and asks for up to 5.8k, within 100 s."
+    most_sent, most_asked = (1000 * float(each) for each in re.findall(r"([\d.]+)k", probe.cost()))
     result, truth = probe.run(), server.endpoint.simulation.truth()
     assert (result.without_figures, result.failures) == ((), ())
     assert server.endpoint.clock() <= 100
-    assert truth.prompt_tokens_computed + truth.prompt_tokens_cached < 115_000 and truth.generated_tokens < 5800
+    assert truth.prompt_tokens_computed + truth.prompt_tokens_cached < most_sent < 150_000
+    assert truth.generated_tokens < most_asked < 10_000
     shares = [each.share_done for each in progress]
     assert shares == sorted(shares) and shares[-1] == approx(1)

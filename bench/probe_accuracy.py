@@ -1,0 +1,207 @@
+"""Sets the quick probe against each engine's own timings and against llama-bench, and writes docs/accuracy.md's part.
+
+python bench/probe_accuracy.py [--engines FOLDER] [--vllm URL] [--runs N] [--port PORT]
+
+It starts llama.cpp and Ollama itself, one at a time, from the folder that `make test-live` fills. vLLM is measured
+only if you start one and name it; nobody else may use it meanwhile.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from phasetop.cli.settings import Settings
+from phasetop.cli.wiring import make_target
+from phasetop.collectors.address import parse_address
+from phasetop.collectors.http import Endpoint, TransportError
+from phasetop.monitor.analysis.probe_result import ProbeProgress, ProbeResult
+from phasetop.monitor.analysis.probe_speeds import prefill_speed
+from phasetop.monitor.analysis.snapshot import Snapshot
+from phasetop.monitor.analysis.target import TargetAnalysis
+from phasetop.monitor.probe.runner import Probe
+from phasetop.monitor.server_feed import ServerFeed
+from phasetop.monitor.text.probe_parts import speed
+from phasetop.monitor.text.probe_sections import engine_name
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs/accuracy.md"
+LLAMA_FLAGS = ("-t", "1", "-ctk", "q8_0", "-ctv", "q8_0")
+VLLM_SUM = r"^vllm:request_{}_time_seconds_sum\S* (\S+)$"
+PART = """\
+Made by `python bench/probe_accuracy.py --vllm URL`: {runs} quick probes of each engine, serving SmolLM2-135M on one
+thread of a shared {machine}. No GPU was measured.
+
+Each cold request is set against the server's own timing of that same request: `timings` for llama.cpp, the
+durations in the reply for Ollama, and the prefill and decode times in `/metrics` for vLLM. On llama.cpp and Ollama
+the probe takes a request's fixed cost from the server's timing of three tiny prompts, so those prefill rows are not
+wholly independent of the server. Speeds are medians, in tokens a second.
+
+| Engine | Phase | Requests | Prompt tokens | Probe | Server | Median error | Worst error |
+|---|---|--:|--:|--:|--:|--:|--:|
+{agreement}
+
+`llama-bench` ran next, on the same file with the same flags. It leaves out HTTP, tokenising and sampling, and it
+runs at another time, so the machine's own drift is in the difference. Median and range, in tokens a second:
+
+| Work | Probe, through llama-server | llama-bench | Difference |
+|---|--:|--:|--:|
+{llama_bench}"""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One cold request's speeds: the probe's, and the server's own."""
+
+    prompt_tokens: int
+    output_tokens: int
+    prefill: tuple[float, float]
+    decode: tuple[float, float]
+
+
+@contextlib.contextmanager
+def serving(command: Sequence[object], port: int, environment: Mapping[str, str]) -> Iterator[str]:
+    url = f"http://127.0.0.1:{port}"
+    with tempfile.TemporaryDirectory() as home:
+        quiet = subprocess.DEVNULL
+        words, variables = [str(word) for word in command], {**os.environ, "HOME": home, **environment}
+        process = subprocess.Popen(words, stdout=quiet, stderr=quiet, env=variables)
+        try:
+            for _ in range(300):
+                time.sleep(0.2)
+                if process.poll() is not None:
+                    break
+                with contextlib.suppress(TransportError):
+                    if Endpoint(parse_address(url)).get("/v1/models").status == 200:
+                        yield url
+                        return
+            sys.exit(f"{command[0]} did not start on port {port}.")
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def look_once(url: str) -> tuple[Endpoint, Snapshot]:
+    target = make_target(parse_address(url), url, Settings())
+    analysis = TargetAnalysis(target.setup)
+    ServerFeed(target, analysis.add, in_background=False).poll()
+    return target.endpoint, analysis.tick(target.endpoint.clock())
+
+
+def probe_once(url: str, timed_by_metrics: bool) -> tuple[ProbeResult, list[Request]]:
+    endpoint, snapshot = look_once(url)
+    sums: dict[int, list[float]] = {}  # by the number of finished requests
+
+    def scrape(progress: ProbeProgress) -> None:
+        if timed_by_metrics:
+            time.sleep(0.1)  # a request is counted just after its last chunk is sent
+            text = endpoint.get("/metrics").text
+            found = (re.findall(VLLM_SUM.format(phase), text, re.MULTILINE) for phase in ("prefill", "decode"))
+            sums[len(progress.partial.samples)] = [sum(map(float, values)) for values in found]
+
+    result = Probe(endpoint, lambda: snapshot, may_load=True, on_progress=scrape).run()
+    if result.failed:
+        sys.exit(result.message)
+    requests = []
+    for index, sample in enumerate(result.samples):
+        prefill, decode = prefill_speed(sample, result.floor), sample.decode_tokens_per_s
+        if sample.tag.role != "cold" or prefill is None or decode is None:
+            continue
+        prefill_s, decode_s = sample.timings.prefill_s, sample.timings.decode_s
+        if timed_by_metrics:
+            prefill_s, decode_s = (after - before for before, after in zip(sums[index], sums[index + 1], strict=True))
+        assert prefill_s and decode_s
+        servers = (sample.new_tokens / prefill_s, (sample.output_tokens - 1) / decode_s)
+        requests.append(
+            Request(sample.prompt_tokens, sample.output_tokens, (prefill, servers[0]), (decode, servers[1]))
+        )
+    return result, requests
+
+
+def measure(url: str, runs: int, timed_by_metrics: bool = False) -> tuple[str, list[Request]]:
+    requests: list[Request] = []
+    for _ in range(runs):
+        result, found = probe_once(url, timed_by_metrics)
+        requests += found
+    print(f"{engine_name(result)}: {len(requests)} requests", file=sys.stderr)
+    return engine_name(result) or url, requests
+
+
+def agreement_rows(engine: str, requests: Sequence[Request]) -> Iterator[str]:
+    sizes = sorted(each.prompt_tokens for each in requests)
+    for phase, pairs in (
+        ("prefill", [each.prefill for each in requests]),
+        ("decode", [each.decode for each in requests]),
+    ):
+        misses = [own / servers - 1 for own, servers in pairs]
+        own, servers = (speed(median(column)) for column in zip(*pairs, strict=True))
+        cells = (engine, phase, len(pairs), f"{sizes[0]:,}–{sizes[-1]:,}", own, servers)
+        yield f"| {' | '.join(map(str, cells))} | {median(misses):+.1%} | {max(misses, key=abs):+.1%} |"
+
+
+def llama_bench_rows(engines: Path, requests: Sequence[Request]) -> Iterator[str]:
+    tokens = sorted(each.prompt_tokens for each in requests)[len(requests) // 2]
+    alike = [each for each in requests if abs(each.prompt_tokens / tokens - 1) < 0.1]
+    output = alike[0].output_tokens
+    cases = (
+        (f"prefill of {tokens:,} tokens", ("-p", tokens, "-n", 0), [each.prefill[0] for each in alike]),
+        (f"decode, {tokens:,} tokens deep", ("-p", 0, "-n", output, "-d", tokens), [each.decode[0] for each in alike]),
+    )
+    for label, flags, own in cases:
+        command = (engines / "env/bin/llama-bench", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", 1, *flags)
+        ran = subprocess.run([*map(str, command), "-r", "5", "-o", "json"], capture_output=True, check=True)
+        theirs = json.loads(ran.stdout)[0]["samples_ts"]
+        cells = (f"{speed(median(each))} ({speed(min(each))}–{speed(max(each))})" for each in (own, theirs))
+        yield f"| {label} | {' | '.join(cells)} | {median(own) / median(theirs) - 1:+.1%} |"
+
+
+def page_part(measured: Sequence[tuple[str, list[Request]]], bench_rows: Sequence[str], runs: int) -> str:
+    cpu = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return PART.format(
+        runs=runs,
+        machine=f"{os.cpu_count()}-core machine ({cpu[1] if cpu else 'CPU unknown'})",
+        agreement="\n".join(row for engine, requests in measured for row in agreement_rows(engine, requests)),
+        llama_bench="\n".join(bench_rows),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--engines", type=Path, default=os.environ.get("PHASETOP_TEST_ENGINES", ROOT / ".engines"))
+    parser.add_argument("--vllm", metavar="URL")
+    parser.add_argument("--runs", type=int, choices=range(1, 21), default=3, metavar="N")
+    parser.add_argument("--port", type=int, default=18400)
+    args = parser.parse_args()
+    engines, port = args.engines.resolve(), args.port
+    if not (engines / "model-q8.gguf").exists():
+        sys.exit(f"{engines} holds no engines. Run `make test-live` first, or give --engines.")
+
+    measured = [measure(args.vllm, args.runs, timed_by_metrics=True)] if args.vllm else []
+    ollama = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_MODELS": str(engines / "models")}
+    ollama |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_NOPRUNE": "1"}
+    with serving((engines / "env/bin/ollama", "serve"), port, ollama) as url:
+        measured.append(measure(url, args.runs))
+    llama = (engines / "env/bin/llama-server", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", "on", "-c", 4096)
+    with serving((*llama, "--host", "127.0.0.1", "--port", port, "--metrics", "--offline"), port, {}) as url:
+        measured.append(measure(url, args.runs))
+
+    part = page_part(measured, list(llama_bench_rows(engines, measured[-1][1])), args.runs)
+    print(part)
+    before, opening, rest = PAGE.read_text(encoding="utf-8").partition("<!-- probe -->\n")
+    _, closing, after = rest.partition("<!-- /probe -->")
+    if not closing:
+        sys.exit(f"{PAGE} has no place marked for this table.")
+    PAGE.write_text(f"{before}{opening}{part}\n{closing}{after}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Saving, loading and comparing."""
+
+import json
+import random
+
+import pytest
+from pytest import approx
+
+from phasetop.monitor.analysis.probe_comparison import Measure, SavedProbe, compare
+from phasetop.monitor.analysis.probe_statistics import Spread
+from phasetop.monitor.probe.saved import NotAProbeFile, SavedProbeError, load, save
+from phasetop.monitor.text.probe_comparison import comparison_json, comparison_text
+from phasetop.monitor.text.probe_json import probe_json
+from tests.monitor.probe.scripted import Scripted
+
+
+@pytest.fixture(scope="module")
+def good():
+    return probe_json(Scripted().probe())
+
+
+def reloaded(value, path):
+    save(path, json.dumps(value), overwrite=False)
+    return load(path)
+
+
+def test_a_comparison_names_what_changed(good, tmp_path):
+    faster = probe_json(Scripted(decode_tokens_per_s=50.0).probe()) | {"precision": "Q4_K_M", "contended": True}
+    comparison = compare(reloaded(good, tmp_path / "a"), reloaded(faster, tmp_path / "b"))
+    changes = comparison_json(comparison)["changes"]
+    assert (changes["decode_tokens_per_s"]["change"], changes["decode_tokens_per_s"]["verdict"]) == (
+        approx(0.25),
+        "better",
+    )
+    assert changes["prefill_tokens_per_s"]["exceeds_noise"] is False
+    text = comparison_text(comparison)
+    assert "Precision: unknown in A, Q4_K_M in B." in text and "B was contended." in text
+    assert "B is better in decode, worst gap." in text
+    assert max(map(len, text.splitlines())) < 80
+
+
+def verdict(before, after, unit="s", sizes=(100, 100)):
+    probes = (
+        SavedProbe({}, {"it": Measure("it", unit, Spread(tuple(runs)), size)})
+        for runs, size in zip((before, after), sizes, strict=True)
+    )
+    return compare(*probes).changes[0].verdict
+
+
+def test_verdicts():
+    assert verdict([1.0, 1.01, 1.02], [1.2, 1.21, 1.22]) == "worse"
+    assert verdict([1.0, 1.01, 1.02], [1.2, 1.21, 1.22], unit="tok/s") == "better"
+    assert verdict([0.8, 1.0, 1.2], [1.21, 1.25, 1.5]) == "within_noise"
+    assert verdict([1.0, 1.0, 1.0], [1.02, 1.02, 1.02]) == "within_noise"
+    assert verdict([1.0], [2.0, 2.0]) == "too_few_runs"
+    assert verdict([1.0, 1.0], [2.0, 2.0], sizes=(512, 1024)) == "not_comparable"
+
+
+def test_noise_alone_is_rarely_called_a_change_and_a_real_change_nearly_always():
+    chance = random.Random(1)
+
+    def called(gain):
+        pairs = ([[chance.gauss(mean, 0.04) for _ in range(3)] for mean in (1, gain)] for _ in range(500))
+        return sum(verdict(*pair) != "within_noise" for pair in pairs) / 500
+
+    assert called(1.0) < 0.07 and called(1.25) > 0.95
+
+
+def test_saving_replaces_only_when_told_to(tmp_path):
+    path = tmp_path / "a.json"
+    save(path, "first", overwrite=False)
+    with pytest.raises(SavedProbeError):
+        save(path, "second", overwrite=False)
+    assert path.read_text() == "first"
+    save(path, "third", overwrite=True)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["third"]
+
+
+@pytest.mark.parametrize("data", [b"", b"\x1f\x8b\x08\xff", b"[]", b'{"schema": 1}\n{"schema": 1}\n'])
+def test_another_kind_of_file_is_told_apart(data, tmp_path):
+    (tmp_path / "a").write_bytes(data)
+    with pytest.raises(NotAProbeFile):
+        load(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda good: json.dumps(good, indent=1)[:500], "cut short"),
+        (lambda good: json.dumps(good | {"schema": 2}), "Upgrade"),
+        (lambda good: json.dumps(good | {"measures": []}), "damaged"),
+        (lambda good: json.dumps(good | {"measures": {"a": {"label": "a", "unit": "s", "runs": [1, "2"]}}}), "damaged"),
+        (lambda good: json.dumps(good | {"measures": {"a": {"label": "a", "unit": [], "runs": [1]}}}), "damaged"),
+    ],
+)
+def test_a_damaged_result_is_refused_in_words(good, damage, complaint, tmp_path):
+    (tmp_path / "a").write_text(damage(good))
+    with pytest.raises(SavedProbeError, match=complaint) as raised:
+        load(tmp_path / "a")
+    assert not isinstance(raised.value, NotAProbeFile)
+
+
+def test_text_from_a_file_cannot_drive_the_terminal(good, tmp_path):
+    assert reloaded(good | {"model": "a\x1b]0;b\x07"}, tmp_path / "a").setup["model"] == "a]0;b"
