@@ -15,6 +15,7 @@ class Finding:
     short_fix: str | None = None  # a few words, for the top line
     cost: str | None = None
     gain: str | None = None
+    weight: float = 0.0  # how bad it is, against the same finding at other times; a report keeps the worst
 
 
 @dataclass(frozen=True, slots=True)

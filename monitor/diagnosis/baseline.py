@@ -22,6 +22,15 @@ class Usual:
     abnormal_s: float = 0.0
 
 
+def plain_step_s(now: Figures) -> float | None:
+    """A step that holds no prefill. Short requests leave no poll free of prompts, but a lone one's gaps hold none."""
+    if now.decode_step_s or not now.itl.mean_s:
+        return now.decode_step_s
+    alone = now.batch is not None and now.batch < 1.1
+    undisturbed = alone or (now.prefill_share is not None and now.prefill_share < 0.1)
+    return now.itl.mean_s * max(now.tokens_per_step or 1.0, 1.0) if undisturbed else None
+
+
 class Baseline:
     def __init__(self) -> None:
         self.usual: Usual | None = None  # for the present batch and context
@@ -30,9 +39,9 @@ class Baseline:
 
     def add(self, time_s: float, elapsed_s: float, now: Figures) -> None:
         self.usual = None
-        if now.decode_step_s and now.batch and (now.steps or 0) >= _LEAST_STEPS:
+        if (step_s := plain_step_s(now)) and now.batch and (now.steps or 0) >= _LEAST_STEPS:
             shape = _shape(now)
-            self._pending.append((time_s, elapsed_s, shape, now.decode_step_s))
+            self._pending.append((time_s, elapsed_s, shape, step_s))
             usual = self._by_shape.get(shape)
             self.usual = usual if usual and usual.seen_s >= _LEAST_BASELINE_S else None
         # A window is learnt only once it no longer overlaps the present one, with which it is compared.

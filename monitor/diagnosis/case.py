@@ -9,6 +9,7 @@ from phasetop.monitor.analysis.findings import Finding
 from phasetop.monitor.analysis.hardware_view import DeviceView, HostLoad, Severity, Throttle
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.diagnosis.advice import advise
+from phasetop.monitor.diagnosis.baseline import plain_step_s
 from phasetop.monitor.diagnosis.trail import Trail
 from phasetop.monitor.text import numbers
 
@@ -57,11 +58,18 @@ class Case:
         )
         self.timed = self.fresh_probe if snapshot.from_probe else (self.now.generated_tokens or 0) >= _LEAST_TOKENS
         self.tokens_per_s = self.now.stream_tokens_per_s if self.timed else None  # as one user sees it
+        self.step_s = plain_step_s(self.now) if self.timed else None
+        # One stream's speed between prefills.
+        per_step = max(self.now.tokens_per_step or 1.0, 1.0)
+        self.step_tokens_per_s = per_step / self.step_s if self.step_s else self.tokens_per_s
         view = snapshot.bandwidth
         self.utilisation = view.decode_utilisation if self.timed and not view.suspect else None
+        if self.step_s and view.decode_utilisation is None and view.ceiling_tokens_per_s and not view.suspect:
+            self.utilisation = per_step / self.step_s / view.ceiling_tokens_per_s
         self.band = view.healthy_band if self.utilisation and (self.now.batch or 1.0) <= _BAND_BATCH else None
-        usual, step_s = trail.baseline.usual, self.now.decode_step_s
-        self.slowdown = step_s / usual.step_s if usual and step_s else None
+        usual = trail.baseline.usual
+        self.slowdown = self.step_s / usual.step_s if usual and self.step_s else None
+        self.recently_probed = snapshot.time_s - trail.probed_s <= max(self.now.span_s, _ACTIVE_S)
 
     @property
     def is_below_band(self) -> bool:
@@ -75,13 +83,6 @@ class Case:
     @property
     def is_at_healthy_speed(self) -> bool:
         return self.band is not None and (self.utilisation or 0.0) >= self.band[0] and not self.is_slow
-
-    @property
-    def step_tokens_per_s(self) -> float | None:
-        """One stream's speed between prefills."""
-        if self.now.decode_step_s and self.timed:
-            return max(self.now.tokens_per_step or 1.0, 1.0) / self.now.decode_step_s
-        return self.tokens_per_s
 
     def speed_evidence(self) -> str | None:
         speed = self.step_tokens_per_s
@@ -111,13 +112,13 @@ class Case:
         evidence: Iterable[str | None],
         cost: str | None = None,
         gain: str | None = None,
+        weight: float = 0.0,
         **values: object,
     ) -> Finding:
         """`advice` is the finding's id, with a variant after a dot. `values` fill the blanks in its text."""
         short_fix, fix = advise(advice, self.snapshot.info, values)
-        return Finding(
-            advice.partition(".")[0], severity, summary, tuple(filter(None, evidence)), fix, short_fix, cost, gain
-        )
+        lines = tuple(filter(None, evidence))
+        return Finding(advice.partition(".")[0], severity, summary, lines, fix, short_fix, cost, gain, weight)
 
 
 def throttle_of(device: DeviceView | None, *reasons: str) -> Throttle | None:

@@ -3,19 +3,18 @@
 A finding is shown once it has held for its rule's time, and stays for a while after it last held, so none flickers.
 """
 
-from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from phasetop.monitor.analysis.findings import Diagnosis, Episode, Finding
+from phasetop.monitor.analysis.findings import Diagnosis, Finding
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.diagnosis.case import CLEAR, Case, Unchecked
+from phasetop.monitor.diagnosis.episode_log import EpisodeLog
 from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, without_echoes
 from phasetop.monitor.diagnosis.rules.table import RULES, Rule
 from phasetop.monitor.diagnosis.trail import Trail
 from phasetop.monitor.diagnosis.verdict import verdict, wait_split
 
 HOLD_S = 8.0
-KEPT_EPISODES = 200
 _IDLE_RULES = tuple(rule for rule in RULES if rule.when_idle)
 
 
@@ -32,9 +31,7 @@ class Examiner:
     def __init__(self) -> None:
         self._trail = Trail()
         self._suspicions: dict[str, _Suspicion] = {}
-        self._ended: deque[Episode] = deque(maxlen=KEPT_EPISODES)
-        self._open: dict[str, Episode] = {}
-        self._episodes: tuple[Episode, ...] = ()
+        self._log = EpisodeLog()
 
     def examine(self, snapshot: Snapshot) -> Diagnosis:
         """Called once for each tick."""
@@ -60,9 +57,12 @@ class Examiner:
         }
         suspicions = self._suspicions.values()
         findings = without_echoes(each.finding for each in suspicions if each.shown) if suspicions else ()
-        self._log(findings, time_s)
-        text, healthy = verdict(case, any(each.finding.severity != "info" for each in suspicions))
-        return Diagnosis(text, healthy, findings, wait_split(case), tuple(ruled_out), tuple(unchecked), self._episodes)
+        episodes = self._log.add(findings, time_s)
+        if findings and findings[0].severity != "info":
+            text, healthy = findings[0].summary, False
+        else:
+            text, healthy = verdict(case, any(each.finding.severity != "info" for each in suspicions))
+        return Diagnosis(text, healthy, findings, wait_split(case), tuple(ruled_out), tuple(unchecked), episodes)
 
     def _suspect(self, rule: Rule, finding: Finding, time_s: float) -> None:
         suspicion = self._suspicions.setdefault(rule.id, _Suspicion(finding, time_s, time_s))
@@ -78,20 +78,3 @@ class Examiner:
         if change >= 0 or not suspicion.shown or time_s - suspicion.held_s > HOLD_S:
             suspicion.finding, suspicion.held_s = finding, time_s
         suspicion.shown = suspicion.shown or time_s - suspicion.since_s >= rule.confirm_s
-
-    def _log(self, findings: tuple[Finding, ...], time_s: float) -> None:
-        changed = False
-        for name in self._open.keys() - {each.id for each in findings}:
-            self._ended.append(replace(self._open.pop(name), ended_s=time_s))
-            changed = True
-        for each in findings:
-            episode = self._open.get(each.id)
-            if episode is None or SEVERITY_RANK[each.severity] < SEVERITY_RANK[episode.severity]:
-                self._open[each.id] = Episode(
-                    each.id, each.severity, each.summary, episode.began_s if episode else time_s
-                )
-                changed = True
-        if changed:
-            self._episodes = tuple(
-                sorted((*self._ended, *self._open.values()), key=lambda each: (each.began_s, each.id))
-            )

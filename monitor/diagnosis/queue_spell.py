@@ -15,11 +15,12 @@ class QueueSpell:
         self._began_s = 0.0
 
     def add(self, beat: Beat) -> None:
-        if beat.waiting >= 1 and not beat.probing:
+        # A queue that begins during a probe is of our own making.
+        if beat.waiting >= 1 and (self.beats or not beat.probing):
             if not self.beats:
                 self._began_s = beat.time_s
             self.beats.append(beat)
-        elif self.beats and (beat.probing or not beat.running or beat.time_s - self.beats[-1].time_s > _LONGEST_LULL_S):
+        elif self.beats and (not beat.running or beat.time_s - self.beats[-1].time_s > _LONGEST_LULL_S):
             self.beats.clear()
 
     @property

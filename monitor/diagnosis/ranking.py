@@ -14,6 +14,11 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=lambda each: (SEVERITY_RANK[each.severity], _PLACES[each.id][0])))
 
 
+def is_worse(finding: Finding, than: Finding) -> bool:
+    """For one finding at two times."""
+    return (-SEVERITY_RANK[finding.severity], finding.weight) > (-SEVERITY_RANK[than.severity], than.weight)
+
+
 def without_echoes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Drops what another finding accounts for, and marks what merely follows from one."""
     by_id = {each.id: each for each in findings}

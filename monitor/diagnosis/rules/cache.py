@@ -1,7 +1,7 @@
 """A prefix cache that should be saving work, and is not."""
 
 from phasetop.monitor.diagnosis.case import CLEAR, Case, Outcome, Unchecked
-from phasetop.monitor.diagnosis.prompt_log import LONG_TOKENS, Pattern
+from phasetop.monitor.diagnosis.prompt_patterns import Pattern
 from phasetop.monitor.text.numbers import count, duration, number
 
 _NOTICED_S = 0.4  # of needless prefill in each turn
@@ -21,27 +21,38 @@ def cache_defeated(case: Case) -> Outcome:
     whole_s = computed / speed if speed else snapshot.total.prefill_s or snapshot.total.ttft.mean_s
     if whole_s is None or wasted < computed / 2 or whole_s * wasted / computed < _NOTICED_S:
         return CLEAR
+    if pattern.kind == "alike" and not _is_costly(case, computed, whole_s):
+        return CLEAR
     wasted_s, off = whole_s * wasted / computed, case.launch.prefix_caching is False
-    state = "is off" if off else "defeated" if pattern.certain else "missed?"
+    state = "is off" if off else "defeated" if pattern.certain else "defeated?"
     return case.finding(
         "cache_defeated.off" if off else "cache_defeated",
         "warning" if pattern.certain else "info",
-        f"Cache {state}: each turn rereads {count(wasted)} tokens, {duration(wasted_s)}",
+        f"Cache {state}: a turn rereads {count(wasted)} tokens, {duration(wasted_s)}",
         (
             *_evidence(pattern, snapshot.total.prompt_tokens_cached is not None),
             "The server was started with its prefix cache off." if off else None,
             "This is a fault only if these are turns of one conversation, or share their start.",
         ),
         cost=f"{duration(wasted_s)} more before every reply",
-        gain=f"a working cache: prefill about {duration(whole_s)} → {duration(whole_s - wasted_s)}",
+        gain=f"a working cache: prefill about {duration(whole_s)} → {duration(whole_s - wasted_s)}"
+        if pattern.new_tokens
+        else None,
+        weight=wasted,
     )
+
+
+def _is_costly(case: Case, tokens: float, prefill_s: float) -> bool:
+    """A mere suspicion is worth a line only where prefill is what people wait for."""
+    share = case.now.prefill_share if case.now.prefill_share is not None else case.snapshot.total.prefill_share
+    return (share or 0.0) >= 0.5 and (prefill_s >= 1 or tokens >= 2048) and not case.trail.queue.beats
 
 
 def _no_pattern(case: Case) -> Outcome:
     latest = list(case.trail.prompts.prompts)[-3:]
     if len(latest) < 3:
         return Unchecked("it takes several prompts to tell")
-    if all(each.computed >= LONG_TOKENS and each.computed > each.cached for each in latest):
+    if all(each.missed for each in latest):
         return Unchecked("long prompts miss the cache, but they may simply be unrelated")
     return CLEAR
 
@@ -49,6 +60,8 @@ def _no_pattern(case: Case) -> Outcome:
 def _evidence(pattern: Pattern, counts_cached: bool) -> tuple[str, ...]:
     latest = pattern.prompts[-_LISTED:]
     computed = "Tokens computed for the last prompts: " + "; ".join(number(each.computed) for each in latest) + "."
+    if pattern.kind == "alike":
+        return computed, "Prompts so close in length are usually one template, which should be cached."
     if pattern.kind == "collapsed":
         return computed, f"Just before, prompts like these needed only about {number(pattern.new_tokens)}."
     growth = f"Each prompt is only about {number(pattern.new_tokens)} tokens longer than an earlier one."

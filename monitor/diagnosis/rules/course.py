@@ -47,6 +47,7 @@ def hung(case: Case) -> Outcome:
         f"Looks hung: {count(snapshot.running)} running, no token for {duration(frozen_s)}",
         ("The server answers, but its token counts and KV use stand still.", hardware),
         cost="no request can finish",
+        weight=frozen_s,
     )
 
 
@@ -75,6 +76,7 @@ def reloading(case: Case) -> Outcome:
             "Each time it had been unloaded while idle." if after_idle else None,
         ),
         cost=f"{f'about {duration(load_s)}' if load_s else 'a load'} and an empty prefix cache, each time",
+        weight=len(reloads),
     )
 
 
@@ -118,9 +120,10 @@ def slower_than_before(case: Case) -> Outcome:
         "warning" if usual.seen_s >= _TRUSTED_BASELINE_S and comparable else "info",
         f"Slower than before, cause unknown: {number(speed * case.slowdown)} → {number(speed)} tok/s",
         (
-            f"A decode step takes {duration(case.now.decode_step_s)}. "
+            f"A decode step takes {duration(case.step_s)}. "
             f"It took {duration(usual.step_s)} over {duration(usual.seen_s)} of like work.",
             None if comparable else "The context in use is not reported, and a longer one would also be slower.",
         ),
         cost=f"decode is {number(case.slowdown)}× slower",
+        weight=case.slowdown,
     )

@@ -56,6 +56,7 @@ def throttled(case: Case) -> Outcome:
         ),
         cost=f"prefill slows with the clock, by about {percent(lost)}; decode by less" if lost else None,
         gain=case.gain_to_healthy("at full clock"),
+        weight=lost or 0.0,
     )
 
 

@@ -60,6 +60,7 @@ def thread_count(case: Case) -> Outcome:
         if held
         else None,
         gain=case.gain_to_healthy(counted(_best_threads(load), "thread")),
+        weight=load.waiting_cores or 0.0,
         threads=_best_threads(load),
     )
 
@@ -102,6 +103,7 @@ def cpu_contention(case: Case) -> Outcome:
         ),
         cost=f"its threads are held up {percent(waiting.time_share)} of the time",
         gain=case.gain_to_healthy("the cores to itself"),
+        weight=load.waiting_cores,
         threads=max(
             min(round(load.cores - load.other_cores), _best_threads(load), (case.launch.threads or 1 << 20) - 1), 1
         ),

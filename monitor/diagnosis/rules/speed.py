@@ -140,7 +140,7 @@ def at_ceiling(case: Case) -> Outcome:
     view, shape = snapshot.bandwidth, snapshot.shape
     if case.utilisation is None or speed is None or shape is None or shape.rough or _speculates(case):
         return None
-    waits_elsewhere = snapshot.waiting or ((now.prefill_share or 0.0) >= 0.5 and not snapshot.probing)
+    waits_elsewhere = snapshot.waiting or ((now.prefill_share or 0.0) >= 0.5 and not case.recently_probed)
     if (now.batch or 1.0) > _SINGLE_STREAM or waits_elsewhere or view.compute_bound or case.is_slow:
         return None
     if case.utilisation < (case.band[0] if case.band else _NEAR_CEILING):

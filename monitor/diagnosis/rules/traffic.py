@@ -6,6 +6,8 @@ from phasetop.monitor.analysis.hardware_view import Severity
 from phasetop.monitor.analysis.snapshot import ReplicaView
 from phasetop.monitor.diagnosis.beat import Beat
 from phasetop.monitor.diagnosis.case import CLEAR, Case, Outcome, Unchecked, counted
+from phasetop.monitor.diagnosis.prompt_patterns import LONG_TOKENS
+from phasetop.monitor.diagnosis.queue_spell import QueueSpell
 from phasetop.monitor.text.numbers import count, duration, number, percent
 
 LASTING_QUEUE_S = 2.75  # anything shorter is a burst
@@ -13,16 +15,16 @@ _NOTICED_WAIT_S, _HARMFUL_WAIT_S = 0.3, 1.0
 _FULL_POOL, _TIGHT_POOL = 0.9, 0.8
 _MOSTLY = 0.6
 _STALL_SHOWN_S = 5.0
-_LONG_PROMPT_TOKENS = 500
 _LOPSIDED_S = 4.5
 
 
 def queue_wait_s(case: Case) -> float:
-    """Some engines report a request's wait only when it ends, so theirs is used once the queue has stood a while."""
-    queue, measured_s = case.trail.queue, case.now.queue_s
-    if measured_s and queue.length_s >= case.now.span_s + 2 * queue.wait_s and measured_s >= queue.wait_s / 3:
-        return measured_s
-    return queue.wait_s
+    """Little's law overshoots while few requests have started, so it is held to what was seen."""
+    queue, now = case.trail.queue, case.now
+    ttft_s = now.ttft.mean_s if queue.starts else None
+    if ttft_s is not None and queue.length_s >= now.span_s + ttft_s:  # the whole window's requests have stood in it
+        return min(queue.wait_s, ttft_s)
+    return min(queue.wait_s, max(queue.length_s, ttft_s or 0.0))
 
 
 def _lasting_queue(case: Case) -> bool:
@@ -34,17 +36,23 @@ def _slot_limit(case: Case) -> float | None:
     """The most requests that run at once, if that is what the queue stands behind."""
     queue, replicas = case.trail.queue, len(case.snapshot.replicas)
     if slots := case.launch.slots:
-        if queue.share(lambda beat: beat.running >= slots * replicas) >= _MOSTLY:
+        if _share_at(queue, slots * replicas) >= _MOSTLY:
             return slots * replicas
         if replicas == 1:
             return None
     most = case.trail.most_running
-    if not most or queue.share(lambda beat: beat.running >= most) < _MOSTLY:
+    if not most or (full := _share_at(queue, most)) < _MOSTLY:
         return None
     # A prompt that takes a step's whole budget also keeps others waiting, and more slots would not help them.
     only_decoding = queue.share(lambda beat: beat.running >= most and bool(beat.generated) and not beat.prefilling)
-    turning_over = most >= 4 and queue.starts >= most and queue.share(lambda beat: beat.running >= most) >= 0.8
+    turning_over = most >= 4 and queue.starts >= most and full >= 0.8 and (case.now.prefill_share or 0.0) < 0.75
     return most if only_decoding >= 0.25 or turning_over else None
+
+
+def _share_at(queue: QueueSpell, limit: float) -> float:
+    """A gauge is read between steps, when finished requests have left and their successors have not yet joined."""
+    least = min(limit - 1, 0.9 * limit) if limit >= 4 else limit
+    return queue.share(lambda beat: beat.running >= least)
 
 
 def _pool_is_the_limit(case: Case) -> bool:
@@ -87,6 +95,7 @@ def queueing(case: Case) -> Outcome:
         ),
         cost=f"about {wait} before a request starts",
         gain=f"{counted(math.ceil(slots), 'slot')}: a shorter wait, and each stream somewhat slower",
+        weight=latest.waiting * wait_s,
         slots=math.ceil(slots),
     )
 
@@ -120,6 +129,7 @@ def kv_exhausted(case: Case) -> Outcome:
         cost="a preempted request stops in mid-answer and is computed again"
         if preemptions
         else f"about {duration(queue_wait_s(case))} before a request starts",
+        weight=preemptions + waiting,
         slots=fits,
     )
 
@@ -132,23 +142,25 @@ def prefill_stalls_decode(case: Case) -> Outcome:
         return CLEAR
     times = stall.gap_s / stall.step_s if stall.step_s else math.inf if stall.gap_s >= 2 else 0.0
     # Many short prompts in a row are ordinary load, and no setting spreads them further.
-    long_prompt = not stall.prompts or stall.prompt_tokens / stall.prompts >= _LONG_PROMPT_TOKENS or stall.gap_s >= 2.5
-    if not long_prompt or stall.gap_s < 0.25 or times < 8 or stall.lost_s < 1:
+    long_prompt = not stall.prompts or stall.long_prompts or stall.gap_s >= 2.5
+    lost_s = stall.lost_s / max(stall.long_prompts, 1)
+    if not long_prompt or stall.gap_s < 0.25 or times < 8 or lost_s < 1:
         return CLEAR
-    harmful = stall.gap_s >= 0.4 and ((stall.lost_s >= 2 and times >= 15) or (stall.lost_s >= 4 and times >= 10))
+    harmful = stall.gap_s >= 0.4 and ((lost_s >= 2 and times >= 15) or (lost_s >= 4 and times >= 10))
     budget = case.launch.step_tokens
     return case.finding(
         "prefill_stalls_decode",
         "warning" if harmful else "info",
-        f"Prefill stall: a prompt held up {counted(stall.streams, 'stream')} for {duration(stall.lost_s)}",
+        f"Prefill stall: a prompt held {counted(stall.streams, 'stream')} for {duration(lost_s)}",
         (
             f"While it was read, tokens came {duration(stall.gap_s)} or more apart"
             + (f", against {duration(stall.step_s)} before." if stall.step_s else "."),
             f"{number(stall.prompt_tokens)} prompt tokens were computed meanwhile." if stall.prompt_tokens else None,
             f"One step may take up to {number(budget)} tokens." if budget else None,
         ),
-        cost=f"{duration(stall.lost_s)} lost by each stream, for each such prompt",
+        cost=f"{duration(lost_s)} lost by each stream, for each such prompt",
         gain="smaller chunks: shorter pauses, and a later first token for the long prompt",
+        weight=lost_s,
         chunk=_chunk_tokens(case, budget, stall.gap_s),
     )
 
@@ -164,7 +176,7 @@ def prefill_bound(case: Case) -> Outcome:
     now = case.now
     if now.prefill_share is None:
         return Unchecked("the server does not report its prompts") if now.busy_share is None else CLEAR
-    if now.prefill_share < _MOSTLY or case.snapshot.time_s - case.trail.probed_s <= now.span_s:
+    if now.prefill_share < _MOSTLY or case.recently_probed:
         return CLEAR
     prompts = [each for each in case.trail.prompts.prompts if case.snapshot.time_s - each.time_s <= 3 * now.span_s]
     speed = now.prefill_speed_tokens_per_s
@@ -173,7 +185,7 @@ def prefill_bound(case: Case) -> Outcome:
     tokens = sum(each.computed * each.count for each in prompts) / sum(each.count for each in prompts)
     queue = case.trail.queue
     backed_up = _lasting_queue(case) and queue.length_s >= 10 and queue.starts >= 3 and queue.wait_s >= _HARMFUL_WAIT_S
-    if tokens / speed < 1 and not backed_up:
+    if (tokens / speed < 1 or tokens < LONG_TOKENS) and not backed_up:
         return CLEAR
     severity: Severity = "warning" if backed_up else "info"
     what = f"{count(queue.beats[-1].waiting)} wait behind prompts" if backed_up else f"{count(tokens)}-token prompts"
