@@ -108,8 +108,10 @@ def main() -> None:
         lines.append(f"| {label} | {theirs} | {ratio:.2f} | {goal:.2f} | {'yes' if ratio <= goal else '**no**'} |")
     lines += [
         "",
-        f"The first gauge shows after {starts['phasetop']['ready_s']:.2f} s (vllmstat: {starts['vllmstat']['ready_s']:.2f} s). "
-        f"On an idle server the dashboard writes {idle['bytes_per_s']:,.0f} bytes/s and takes {idle['cpu_per_s']:.2%} of a core. "
+        f"The first gauge shows after {starts['phasetop']['ready_s']:.2f} s "
+        f"(vllmstat: {starts['vllmstat']['ready_s']:.2f} s). "
+        f"On an idle server the dashboard writes {idle['bytes_per_s']:,.0f} bytes/s "
+        f"and takes {idle['cpu_per_s']:.2%} of a core. "
         f"Medians of {args.rounds} rounds of {args.seconds:g} s, on Python {platform.python_version()} "
         f"and {os.cpu_count()} cores of {platform.machine()} {platform.system()}.",
     ]

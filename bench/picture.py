@@ -7,15 +7,14 @@ from bench.simulated import Simulated
 from bench.svg import svg
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.themes.palettes import BUILT_IN
-from phasetop.widgets.canvas import Styles, segments
 from phasetop.widgets.feeds import Update
 from phasetop.widgets.frame import frame
-from phasetop.widgets.rows import pad
+from phasetop.widgets.painting import Painter
 from phasetop.widgets.state import State
 
 
 def main() -> None:
-    themes = {theme.name: theme for theme in BUILT_IN}
+    themes = {theme.name: theme for theme in BUILT_IN if theme.name != "terminal"}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--scenario", choices=SCENARIOS, default="queueing")
@@ -27,8 +26,8 @@ def main() -> None:
     state = State(page=args.page)
     state.receive(Update((Simulated(SCENARIOS[args.scenario]).watch(120)[-1],)))
     theme, columns = themes[args.theme], args.size[0]
-    lines = [segments(pad(row, columns), Styles(theme)) for row in frame(state, *args.size)]
-    args.out.write_text(svg(lines, columns, theme.colour("text"), theme.colour("background")), encoding="utf-8")
+    lines = [Painter(theme, state.glyphs).runs(row, columns) for row in frame(state, *args.size)]
+    args.out.write_text(svg(lines, columns, theme.colour("background")), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from xml.sax.saxutils import escape
 
 from rich.cells import cell_len
-from rich.segment import Segment
+
+from phasetop.widgets.painting import Run
 
 WIDE, HIGH, MARGIN = 9, 19, 14
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -14,14 +15,14 @@ _LINES |= {"╭": "dr", "╮": "dl", "╰": "ur", "╯": "ul"}
 _STEPS = {"l": (-WIDE / 2, 0), "r": (WIDE / 2, 0), "u": (0, -HIGH / 2), "d": (0, HIGH / 2)}
 
 
-def svg(lines: Iterable[Iterable[Segment]], columns: int, foreground: str, background: str) -> str:
+def svg(lines: Iterable[Iterable[Run]], columns: int, background: str) -> str:
     fills: dict[str, list[str]] = {}
     strokes: dict[tuple[str, float], list[str]] = {}
     texts, rows = [], 0
     for rows, line in enumerate(lines, 1):
         x, y = MARGIN, MARGIN + (rows - 1) * HIGH
-        for text, style, _ in line:
-            front, back = _colours(style, foreground, background)
+        for text, (front, back, attributes) in line:
+            front, back = (back, front) if "reverse" in attributes else (front, back)
             if back != background:
                 fills.setdefault(back, []).append(f"M{x} {y}h{cell_len(text) * WIDE}v{HIGH}H{x}z")
             letters = []
@@ -32,11 +33,11 @@ def svg(lines: Iterable[Iterable[Segment]], columns: int, foreground: str, backg
                 elif char in "━╸":
                     fills.setdefault(front, []).append(f"M{x} {y + 8}h{WIDE if char == '━' else 5}v3H{x}z")
                 elif char in _LINES:
-                    strokes.setdefault((front, 1.8 if style and style.bold else 1), []).append(_line(char, x, y))
+                    strokes.setdefault((front, 1.8 if "bold" in attributes else 1), []).append(_line(char, x, y))
                 elif char != " ":
                     letters.append((x, char))
                 x += cell_len(char) * WIDE
-            weight = ' font-weight="700"' if style and style.bold else ""
+            weight = ' font-weight="700"' if "bold" in attributes else ""
             spans = "".join(f'<tspan x="{at}">{escape(char)}</tspan>' for at, char in letters)
             texts += [f'<text y="{y + 14}" fill="{front}"{weight}>{spans}</text>'] if letters else []
     width, height = columns * WIDE + 2 * MARGIN, rows * HIGH + 2 * MARGIN
@@ -51,12 +52,6 @@ def svg(lines: Iterable[Iterable[Segment]], columns: int, foreground: str, backg
             "</svg>\n",
         ]
     )
-
-
-def _colours(style, foreground: str, background: str) -> tuple[str, str]:
-    front = style.color.get_truecolor().hex if style and style.color and not style.color.is_default else foreground
-    back = style.bgcolor.get_truecolor().hex if style and style.bgcolor and not style.bgcolor.is_default else background
-    return (back, front) if style and style.reverse else (front, back)
 
 
 def _line(char: str, x: int, y: int) -> str:

@@ -31,8 +31,8 @@ def show(session: Session, args: argparse.Namespace, settings: Settings) -> int:
     if args.json or not has_screen():
         return watch.print_ticks(session, args, settings)
     from phasetop.cli.terminal import appearance, run_app
-    from phasetop.widgets.app import WANTS_DEMO
     from phasetop.widgets.feeds import LiveFeed
+    from phasetop.widgets.state import WANTS_DEMO
 
     looks, limits = appearance(settings), limit_watch(args)
     with recording(session, args) as recorder:

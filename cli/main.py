@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import importlib
 import os
 import signal
@@ -60,7 +61,10 @@ def _run(words: list[str]) -> int:
         print(f"phasetop {version('phasetop')}")
         return 0
     name, words = _split_command(words)
+    gc.disable()  # importing makes much that lives for ever, and nothing to collect
     module = importlib.import_module(f"phasetop.cli.{name}")
+    gc.freeze()
+    gc.enable()
     parser = _parser(name)
     module.add_arguments(parser)
     _add_shared_options(parser, name)

@@ -7,7 +7,9 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from rich.console import Console
 
 from phasetop.cli.config import config_folder
 from phasetop.cli.output import can_show_unicode
@@ -15,9 +17,13 @@ from phasetop.cli.settings import Settings, UsageError
 from phasetop.themes.glyphs import ASCII, CONSOLE, UNICODE, Glyphs
 from phasetop.themes.loading import ThemeError, load_themes
 from phasetop.themes.palettes import NO_COLOUR, Theme
-from phasetop.widgets.app import Dashboard
 from phasetop.widgets.feeds import Feed
+from phasetop.widgets.frame import frame
+from phasetop.widgets.painting import Painter
+from phasetop.widgets.state import State
 
+_FIRST_FRAME_WAIT_S = 0.3
+_ENTER_SCREEN, _LEAVE_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 _SIXTEEN_COLOURS = ("linux", "screen", "ansi", "vt100", "vt220")
 
 
@@ -42,7 +48,17 @@ def appearance(settings: Settings) -> Appearance:
 
 
 def run_app(feed: Feed, looks: Appearance) -> str | None:
-    app = Dashboard(feed, looks.themes, looks.glyphs, looks.notice)
+    state = State(looks.glyphs, feed.interval_s, notice=looks.notice)
+    feed.start()
+    try:
+        if feed.has_news.wait(_FIRST_FRAME_WAIT_S) and feed.latest:
+            state.receive(replace(feed.latest, breaches=()))  # the app rings the bell for those
+            _paint_once(state, looks)
+        from phasetop.widgets.app import Dashboard
+    except BaseException:
+        print(_LEAVE_SCREEN, end="", flush=True)
+        raise
+    app = Dashboard(feed, looks.themes, state)
 
     def leave(*_: object) -> None:
         # Not from within a signal handler, which may have interrupted the event loop anywhere.
@@ -60,6 +76,14 @@ def run_app(feed: Feed, looks: Appearance) -> str | None:
     if app.return_code:
         raise SystemExit(app.return_code)
     return wish
+
+
+def _paint_once(state: State, looks: Appearance) -> None:
+    """Importing Textual takes as long as all the rest of the start, so the first figures do not wait for it."""
+    console = Console()
+    painter = Painter(looks.themes[0], looks.glyphs, console.color_system)
+    rows = (painter.ansi(painter.runs(row, console.width)) for row in frame(state, *console.size))
+    print(_ENTER_SCREEN + "".join(f"\x1b[{y}H{row}" for y, row in enumerate(rows, 1)), end="", flush=True)
 
 
 def _on_hang_up(leave: Callable[[], None]) -> None:

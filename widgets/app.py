@@ -10,15 +10,14 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from phasetop.themes.glyphs import Glyphs
 from phasetop.themes.palettes import Theme
 from phasetop.widgets.canvas import Canvas
 from phasetop.widgets.feeds import Feed, Update
 from phasetop.widgets.frame import frame
 from phasetop.widgets.pages.fleet import SORT_ORDERS, entries
-from phasetop.widgets.state import SPANS, Page, State
+from phasetop.widgets.painting import Painter
+from phasetop.widgets.state import SPANS, WANTS_DEMO, Page, State
 
-WANTS_DEMO = "demo"
 _NOTICE_S = 6.0
 _LONGEST_MARKER = 40
 _STEP_TICKS, _LEAP_TICKS = 5, 60
@@ -68,26 +67,25 @@ class Dashboard(App[str]):
         Binding("w", "write"),
     ]
 
-    def __init__(self, feed: Feed, themes: Sequence[Theme], glyphs: Glyphs, notice: str = "") -> None:
+    def __init__(self, feed: Feed, themes: Sequence[Theme], state: State) -> None:
         # Otherwise Textual turns the terminal's own colours into its guesses at them.
         super().__init__(ansi_color=True)
         self.feed = feed
-        self.state = State(glyphs, feed.interval_s)
-        self.canvas = Canvas(themes[0], glyphs)
+        self.state = state
         self._palettes = list(themes)
-        self._first_notice = notice
+        self.canvas = Canvas(self._painter())
         self._markers = 0
 
     def compose(self) -> ComposeResult:
         yield self.canvas
 
     def on_mount(self) -> None:
-        self.feed.start(
+        self.feed.connect(
             lambda update: self.from_any_thread(functools.partial(self._receive, update)),
             lambda text: self.from_any_thread(functools.partial(self._say, text)),
             lambda: self.from_any_thread(self.exit),
         )
-        self._say(self._first_notice)
+        self._say(self.state.notice)
 
     def on_unmount(self) -> None:
         self.feed.stop()
@@ -112,6 +110,9 @@ class Dashboard(App[str]):
             self._type_marker(name, event)
         # The key's action runs first.
         self.call_later(self._draw)
+
+    def _painter(self) -> Painter:
+        return Painter(self._palettes[0], self.state.glyphs, self.console.color_system)
 
     def _draw(self) -> None:
         self.canvas.show(frame(self.state, *self.size), self.size.width)
@@ -192,7 +193,7 @@ class Dashboard(App[str]):
 
     def action_next_theme(self) -> None:
         self._palettes.append(self._palettes.pop(0))
-        self.canvas.use(self._palettes[0])
+        self.canvas.use(self._painter())
         self._say(f"Theme: {self._palettes[0].name}")
 
     def action_sort(self) -> None:

@@ -1,89 +1,65 @@
 """The one widget. It paints ready-made rows, and only those that changed."""
 
+import functools
 from collections.abc import Sequence
 
+from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from phasetop.themes.glyphs import ASCII, Glyphs, to_ascii
-from phasetop.themes.palettes import DEFAULT, Theme
-from phasetop.widgets.rows import Row, pad, width_of
+from phasetop.widgets.painting import Ink, Painter, Run
+from phasetop.widgets.rows import Row
 
 
-class Styles(dict[str, Style]):
-    """Each role's style in one theme, made when first asked for."""
-
-    def __init__(self, theme: Theme) -> None:
-        self._theme = theme
-
-    def __missing__(self, role: str) -> Style:
-        colour, *attributes = role.split()
-        name, _, strength = colour.partition("/")
-        front, back = self._theme.colour(name, int(strength or 100)), self._theme.colour("background")
-        self[role] = Style(
-            color=None if front == DEFAULT else front,
-            bgcolor=None if back == DEFAULT else back,
-            bold="bold" in attributes or None,
-            reverse="reverse" in attributes or None,
-            # With no colour to mix, old figures are told by the terminal's own dimming.
-            dim=(name == "muted" and bool(strength) and front == DEFAULT) or None,
-        )
-        return self[role]
+@functools.lru_cache(maxsize=512)
+def _style(ink: Ink) -> Style:
+    return Style.parse(f"{ink.attributes} {ink.front} on {ink.back}")
 
 
-def segments(row: Row, styles: Styles) -> list[Segment]:
-    """Each change of style costs some 40 bytes on the wire, and a blank looks the same in any, so runs are merged."""
-    runs: list[tuple[str, Style]] = []
-    for text, role in row:
-        style = styles[role]
-        if runs and (style is runs[-1][1] or not (text.strip() or style.reverse or runs[-1][1].reverse)):
-            runs[-1] = (runs[-1][0] + text, runs[-1][1])
-        elif text:
-            runs.append((text, style))
-    return [Segment(text, style) for text, style in runs]
+class _Line(Strip):
+    """Textual sends a whole row, with both colours in full for each run. This sends only what is new."""
 
+    def __init__(self, runs: list[Run], width: int, painter: Painter, replaces: "_Line | None") -> None:
+        super().__init__([Segment(text, _style(ink)) for text, ink in runs], width)
+        self._runs, self._painter = runs, painter
+        self._on_screen: Sequence[Run] = replaces._runs if replaces and replaces._painted else ()
+        self._painted: bool = False
 
-def in_glyphs(row: Row, glyphs: Glyphs) -> Row:
-    if glyphs.translation is None:
-        return row
-    if glyphs is ASCII:
-        return [(to_ascii(text).ljust(width_of([(text, role)])), role) for text, role in row]
-    return [(text.translate(glyphs.translation), role) for text, role in row]
+    def render(self, console: Console) -> str:
+        # Being asked a second time means that the screen is painted afresh.
+        on_screen, self._on_screen, self._painted = self._on_screen, (), True
+        return self._painter.ansi(self._runs, on_screen)
 
 
 class Canvas(Widget):
     DEFAULT_CSS = "Canvas { width: 100%; height: 100%; }"
     ALLOW_SELECT = False
 
-    def __init__(self, theme: Theme, glyphs: Glyphs) -> None:
+    def __init__(self, painter: Painter) -> None:
         super().__init__()
         self.rows: Sequence[Row] = ()
-        self._strips: list[Strip] = []
+        self._lines: dict[int, _Line] = {}
         self._width = 0
-        self._glyphs = glyphs
-        self._role_styles = Styles(theme)
+        self._painter = painter
 
-    def use(self, theme: Theme) -> None:
-        self._role_styles, self.rows = Styles(theme), ()
+    def use(self, painter: Painter) -> None:
+        self._painter, self.rows = painter, ()
 
     def show(self, rows: Sequence[Row], width: int) -> None:
-        before = self.rows if width == self._width and len(rows) == len(self.rows) else ()
-        changed = [y for y, row in enumerate(rows) if not before or row != before[y]]
-        if not before:
-            self._strips = [Strip.blank(width)] * len(rows)
+        if width != self._width or len(rows) != len(self.rows):
+            self._lines, self.rows = {}, ()
+        changed = [y for y, row in enumerate(rows) if not self.rows or row != self.rows[y]]
         for y in changed:
-            self._strips[y] = Strip(segments(pad(in_glyphs(rows[y], self._glyphs), width), self._role_styles), width)
+            self._lines[y] = _Line(self._painter.runs(rows[y], width), width, self._painter, self._lines.get(y))
         self.rows, self._width = rows, width
         if changed:
             self.refresh(*(Region(0, y, width, 1) for y in changed))
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # There is no border, padding or tint to apply, so Textual's cache of styled lines is only a cost.
-        strips = [self._strips[y] if y < len(self._strips) else Strip([]) for y in crop.line_range]
-        return [
-            strip if strip.cell_length == crop.width else strip.crop_extend(crop.x, crop.right, None)
-            for strip in strips
-        ]
+        if crop.width != self._width:
+            return [Strip.blank(crop.width)] * crop.height  # in the midst of a resize
+        return [self._lines.get(y) or Strip.blank(crop.width) for y in crop.line_range]

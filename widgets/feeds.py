@@ -39,21 +39,42 @@ class Update:
 class Feed(ABC):
     """The methods that keys call never block. Those that do not apply say so."""
 
-    interval_s: float
-    session: Session | None = None
-    fault: Exception | None = None
+    def __init__(self, interval_s: float) -> None:
+        self.interval_s = interval_s
+        self.session: Session | None = None
+        self.fault: Exception | None = None
+        self.latest: Update | None = None
+        self.has_news = threading.Event()
+        self._ended = False
+        self._on_update: Callable[[Update], None] = lambda _: None
+        self._say: Callable[[str], None] = lambda _: None
+        self._on_end: Callable[[], None] = lambda: None
 
-    def start(self, deliver: Callable[[Update], None], say: Callable[[str], None], end: Callable[[], None]) -> None:
-        self._deliver, self._say = deliver, say
-
+    def start(self) -> None:
         def run() -> None:
             try:
                 self._run()
             except Exception as error:  # noqa: BLE001  raised again once the terminal is restored
                 self.fault = error
-            end()
+            self._ended = True
+            self._on_end()
 
         threading.Thread(target=run, daemon=True).start()
+
+    def connect(
+        self, on_update: Callable[[Update], None], say: Callable[[str], None], on_end: Callable[[], None]
+    ) -> None:
+        """The feed starts before the app, which then catches up."""
+        self._on_update, self._say, self._on_end = on_update, say, on_end
+        if self.latest:
+            on_update(self.latest)
+        if self._ended:
+            on_end()
+
+    def _deliver(self, update: Update) -> None:
+        self.latest = update
+        self.has_news.set()
+        self._on_update(update)
 
     @abstractmethod
     def _run(self) -> None: ...
@@ -87,7 +108,8 @@ class LiveFeed(Feed):
     def __init__(
         self, session: Session, duration_s: float | None, limits: LimitWatch, recorder: Recorder | None
     ) -> None:
-        self.session, self.interval_s = session, session.interval_s
+        super().__init__(session.interval_s)
+        self.session = session
         self._duration_s, self._limits, self._recorder = duration_s, limits, recorder
         self._recent = RecentHistory() if recorder is None else None
         session.listeners += [self._recent] if self._recent else []
@@ -157,7 +179,8 @@ def _only_redraw() -> None:
 
 class ReplayFeed(Feed):
     def __init__(self, playback: Playback) -> None:
-        self._playback, self.interval_s = playback, playback.interval_s
+        super().__init__(playback.interval_s)
+        self._playback = playback
         self._orders: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._paused = False
         self._speed = _SPEEDS.index(1)

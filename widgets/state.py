@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Page = Literal["overview", "fleet", "diagnosis", "explain", "requests", "hardware", "probe", "help"]
 
+WANTS_DEMO = "demo"  # as the app's result
 SPANS = (30, 60, 180, 450, LENGTH)  # ticks
 _WHOLE_SERVER_ONLY = dict.fromkeys(
     ("bandwidth_bytes_per_s", "bandwidth_utilisation"), "It is given for the whole server. Press f to choose that."

@@ -49,7 +49,7 @@ class Sglang(Adapter):
             self.info, self._has_loads = self._describe(), True
         reply = self.served(self.get("/metrics"))
         has_metrics = reply.status == 200
-        scrape = self.scrape(self._reader, reply, "/metrics") if has_metrics and reply.text.strip() else Scrape({})
+        scrape = self.scrape(self._reader, reply, "/metrics") if has_metrics and reply.text.strip() else Scrape()
         loads = self._loads(needed=not has_metrics)
         if self.info.model is None:
             model = plain_text(scrape.labels("num_running_reqs", _GENERATED).get("model_name", ""))
@@ -57,7 +57,7 @@ class Sglang(Adapter):
         if self.info.device is None and (device := words(loads, "accelerator")):
             self.info = replace(self.info, device=device)
 
-        is_live = _LIVE_TOKENS in scrape.by_name or loads is not None
+        is_live = _LIVE_TOKENS in scrape or loads is not None
         replicas = _scheduler_replicas(scrape, is_live)
         for load in objects(loads, "loads"):
             name = str(whole(load, "dp_rank") or 0)

@@ -48,7 +48,7 @@ class Tgi(Adapter):
         if reply.status != 200:
             raise NotReady("no_metrics", f"TGI's /metrics answers with HTTP {reply.status}. Check any proxy's routes.")
         # Series appear on first use, so an unused server's reply is empty.
-        scrape = self.scrape(self._reader, reply, "/metrics") if reply.text.strip() else Scrape({})
+        scrape = self.scrape(self._reader, reply, "/metrics") if reply.text.strip() else Scrape()
         self._last = _replica(scrape, self._last)
         return EngineReading(reply.received_s, "ok", None, self.info, (self._last,), quirks=_QUIRKS)
 

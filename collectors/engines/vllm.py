@@ -93,12 +93,12 @@ class Vllm(VllmLike):
 
     def quirks(self, scrape: Scrape) -> Quirks:
         self._asleep = scrape.total(_SLEEP, sleep_state="awake") == 0
-        exact_split = _BY_SOURCE in scrape.by_name or _caching_is_off(scrape)
+        exact_split = _BY_SOURCE in scrape or _caching_is_off(scrape)
         return Quirks(
             estimated=frozenset() if exact_split else frozenset({"prefill_tokens_per_s", "cache_hit_rate"}),
             itl_is_per_step=True,
             # Several API servers share one registry, which has no process metrics.
-            steps_may_repeat=START_TIME not in scrape.by_name,
+            steps_may_repeat=START_TIME not in scrape,
         )
 
     def replica(self, name: str, scrape: Scrape, replica_count: int) -> Replica:

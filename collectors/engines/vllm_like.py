@@ -106,7 +106,7 @@ class VllmLike(Adapter):
             if reply.status == 200:
                 self._metrics_path = path
                 return reply.received_s, self.scrape(self._reader, reply, path)
-        return reply.received_s, Scrape({})
+        return reply.received_s, Scrape()
 
     def _replicas(self, scrape: Scrape) -> tuple[Replica, ...]:
         signs = [*self.names.gauges.values(), self.names.counters["generated_tokens"]]

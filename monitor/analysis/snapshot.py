@@ -153,7 +153,6 @@ class Snapshot:
     replicas: tuple[ReplicaView, ...] = ()
     shape: ModelShape | None = None
     bandwidth: BandwidthView = field(default_factory=BandwidthView)
-    total_bytes_per_s: float | None = None
     hardware: HardwareView = field(default_factory=HardwareView)
     probing: bool = False
     probe: ProbeSpeeds | None = None

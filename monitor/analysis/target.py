@@ -5,15 +5,13 @@ from dataclasses import dataclass, field, replace
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.readings.hardware import DeviceSpec, HardwareReading
 from phasetop.collectors.readings.model import ModelShape
-from phasetop.collectors.readings.process import Launch
-from phasetop.monitor.analysis.bandwidth import bandwidth_view
-from phasetop.monitor.analysis.bandwidth_view import BandwidthView, Load
 from phasetop.monitor.analysis.engine_history import EngineHistory
 from phasetop.monitor.analysis.figures import ratio
 from phasetop.monitor.analysis.hardware import HardwareHistory, Placement
 from phasetop.monitor.analysis.headline import headline, missing_reasons
 from phasetop.monitor.analysis.snapshot import Figures, Held, Latency, ProbeSpeeds, Snapshot
 from phasetop.monitor.analysis.timeline import Timeline
+from phasetop.monitor.analysis.traffic import present_traffic
 from phasetop.monitor.diagnosis.examiner import Examiner
 from phasetop.monitor.text import numbers
 
@@ -117,7 +115,8 @@ class TargetAnalysis:
         snapshot = self._server_state(now_s)
         if snapshot.status in ("ok", "no_metrics", "sleeping") and self._engine.replicas:
             snapshot = self._with_figures(snapshot)
-        snapshot = self._with_bandwidth(self._with_probe(snapshot))
+        snapshot = self._with_probe(snapshot)
+        snapshot = replace(snapshot, bandwidth=present_traffic(snapshot, self._model.problem))
         snapshot = replace(snapshot, missing=missing_reasons(snapshot, dict(self._engine.quirks.missing)))
         snapshot = replace(snapshot, estimated=self._estimated(snapshot), held=self._hold(snapshot))
         if snapshot.replicas:
@@ -198,27 +197,6 @@ class TargetAnalysis:
         figures = {"ttft_mean_s", "itl_mean_s", "bandwidth_bytes_per_s", "bandwidth_utilisation"}
         return replace(snapshot, now=now, from_probe=frozenset(figures))
 
-    def _with_bandwidth(self, snapshot: Snapshot) -> Snapshot:
-        if snapshot.from_probe and snapshot.probe:
-            load = _probe_load(snapshot.probe)
-        else:
-            load = _live_load(snapshot.now, snapshot.running, len(snapshot.replicas))
-        total_load = _live_load(snapshot.total, None, len(snapshot.replicas))
-        view = self._bandwidth(snapshot, load)
-        return replace(snapshot, bandwidth=view, total_bytes_per_s=self._estimate_only(snapshot, total_load))
-
-    def _bandwidth(self, snapshot: Snapshot, load: Load | None) -> BandwidthView:
-        info = snapshot.info
-        launch = info.launch if info else Launch()
-        gpu_share = info.gpu_share if info else None
-        return bandwidth_view(load, self._model.shape, self._model.problem, snapshot.hardware, launch, gpu_share)
-
-    def _estimate_only(self, snapshot: Snapshot, load: Load | None) -> float | None:
-        if load is None:
-            return None
-        view = self._bandwidth(snapshot, load)
-        return view.estimated_bytes_per_s if view.measured else view.bytes_per_s
-
     def _estimated(self, snapshot: Snapshot) -> frozenset[str]:
         quirks, replicas = self._engine.quirks, self._engine.replicas
         names = set(quirks.estimated | snapshot.from_probe)
@@ -262,39 +240,3 @@ class TargetAnalysis:
 def _total(gauges: list[float | None]) -> float | None:
     known = [value for value in gauges if value is not None]
     return sum(known) if known else None
-
-
-def _live_load(figures: Figures, running: float | None, replicas: int) -> Load | None:
-    if figures.steps_per_s is None:
-        return None
-    per_step = max(figures.tokens_per_step or 1.0, 1.0)
-    emitting = ratio(figures.generated_tokens, (figures.steps or 0.0) * per_step)
-    return Load(
-        steps_per_s=figures.steps_per_s,
-        batch=max(figures.batch or emitting or ratio(running, replicas) or 1.0, 1.0),
-        tokens_per_step=per_step,
-        verified_per_step=max(1.0 + (figures.drafted_per_step or 0.0), per_step),
-        context_tokens=figures.context_tokens,
-        decode_step_s=figures.decode_step_s,
-        prefill_speed_tokens_per_s=figures.prefill_speed_tokens_per_s,
-        prompt_tokens=ratio(figures.prompt_tokens_computed, figures.requests),
-        cached_tokens=ratio(figures.prompt_tokens_cached, figures.requests),
-        replicas=max(replicas, 1),
-        engine_bytes_per_s=figures.engine_bytes_per_s,
-    )
-
-
-def _probe_load(speeds: ProbeSpeeds) -> Load | None:
-    if not speeds.decode_tokens_per_s:
-        return None
-    return Load(
-        steps_per_s=speeds.decode_tokens_per_s,
-        batch=1.0,
-        tokens_per_step=1.0,
-        verified_per_step=1.0,
-        context_tokens=(speeds.prompt_tokens or 0.0) + (speeds.output_tokens or 0.0) / 2,
-        decode_step_s=1 / speeds.decode_tokens_per_s,
-        prefill_speed_tokens_per_s=speeds.prefill_tokens_per_s,
-        prompt_tokens=speeds.prompt_tokens,
-        cached_tokens=0.0,
-    )

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from phasetop.monitor.analysis.hardware_view import DeviceView
 from phasetop.monitor.analysis.headline import headline
 from phasetop.monitor.analysis.snapshot import Figures, Finding, Latency, ReplicaView, Slot, Snapshot
+from phasetop.monitor.analysis.traffic import mean_bytes_per_s
 
 SCHEMA = 1
 
@@ -40,7 +41,7 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
                 "cache_hit_rate": total.cache_hit_rate,
                 "steps": _whole(total.steps),
                 "steps_per_s": total.steps_per_s,
-                "bandwidth_bytes_per_s": snapshot.total_bytes_per_s,
+                "bandwidth_bytes_per_s": mean_bytes_per_s(snapshot),
                 "restarts": snapshot.restarts,
                 **_details(total),
             }
