@@ -40,7 +40,7 @@ COMMANDS = {
     "probe": Command(
         "send calibrated prompts and time the replies",
         ("phasetop probe 8080", "phasetop probe --test prompt --budget 120", "phasetop probe --save before.json"),
-        tuple(name for name in _WATCHING if name != "duration"),
+        tuple(name for name in _WATCHING if name not in ("duration", "prometheus", "prometheus_key")),
         "one",
     ),
     "doctor": Command(
@@ -48,6 +48,15 @@ COMMANDS = {
         ("phasetop doctor 8000", "phasetop doctor --probe", "phasetop doctor --duration 60 --markdown"),
         _WATCHING,
         "one",
+    ),
+    "run": Command(
+        "watch while a command runs, then print the report",
+        (
+            "phasetop run 8000 -- vllm bench serve --model MODEL",
+            "phasetop run 8000 --record run.ptr --fail-if 'ttft_p95 > 2.5s for 30s' -- ./load-test.sh",
+        ),
+        tuple(name for name in _WATCHING if name != "duration"),
+        "many",
     ),
     "replay": Command(
         "play a recording on the dashboard",
@@ -57,6 +66,20 @@ COMMANDS = {
             "phasetop replay run.ptr --fail-if 'waiting > 8'",
         ),
         _SCREEN,
+    ),
+    "report": Command(
+        "sum up a recording: totals, latency, findings, and where it saturated",
+        ("phasetop report run.ptr", "phasetop report run.ptr --html --output run.html"),
+    ),
+    "compare": Command(
+        "two recordings, or two saved probes, side by side",
+        ("phasetop compare before.ptr after.ptr", "phasetop compare before.json after.json --markdown"),
+    ),
+    "export": Command(
+        "serve the derived figures and findings to Prometheus",
+        ("phasetop export 8000", "phasetop export 8000 8001 --listen 0.0.0.0:9877"),
+        _WATCHING,
+        "many",
     ),
     "explain": Command(
         "what a figure or finding means, how it is computed, and what moves it",

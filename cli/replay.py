@@ -1,9 +1,9 @@
 """`phasetop replay`: a recording on the dashboard, or as `watch` would have printed it."""
 
 import argparse
-import sys
 from pathlib import Path
 
+from phasetop.cli.dashboard import has_screen, show_replay
 from phasetop.cli.output import tell
 from phasetop.cli.recording import add_limit_arguments, conclude, limit_watch, recording_errors
 from phasetop.cli.settings import Settings
@@ -22,9 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, settings: Settings) -> int:
     path = Path(args.file).expanduser()
     with recording_errors():
-        if sys.stdout.isatty() and not args.json:
-            from phasetop.cli.dashboard import show_replay
-
+        # Limits are judged over the whole recording in order, which a screen that seeks cannot do.
+        if has_screen() and not args.json and not args.fail_if:
             return show_replay(Playback(path), args, settings)
         limits = limit_watch(args)
         printer, recording = TickPrinter(limits, args.json), Recording(path)

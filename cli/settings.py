@@ -123,6 +123,14 @@ class Settings:
     dcgm: str | None = field(
         default=None, metadata=_option(str, "URL", "read a remote host's GPUs from its dcgm-exporter")
     )
+    prometheus: str | None = field(
+        default=None,
+        repr=False,
+        metadata=_option(str, "URL", "read the engines that this Prometheus scrapes, through it"),
+    )
+    prometheus_key: str | None = field(
+        default=None, repr=False, metadata=_option(_key, "KEY", "a bearer token for it; --api-key is never sent there")
+    )
     no_gpu_counters: bool = field(
         default=False, metadata=_option(_switch, None, "leave NVIDIA's profiling counters (GPM) to other tools")
     )
@@ -140,5 +148,5 @@ def parse_setting(name: str, text: str, where: str) -> Any:
     try:
         return OPTIONS[name].parse(text.strip())
     except ValueError as expected:
-        found = "" if name == "api_key" else f", not {text[:60]!r}"
+        found = "" if name.endswith("_key") else f", not {text[:60]!r}"
         raise UsageError(f"{where} must be {expected}{found}.") from expected

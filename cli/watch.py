@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from phasetop.cli.output import print_json, tell
 from phasetop.cli.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
 from phasetop.cli.settings import Settings
-from phasetop.cli.wiring import NONE_FOUND, open_session
+from phasetop.cli.wiring import open_session
 from phasetop.monitor.analysis.headline import HEADLINE
 from phasetop.monitor.analysis.limits import Breach, LimitWatch
 from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.session import Session
+from phasetop.monitor.session import NONE_FOUND, Session
 from phasetop.monitor.text.lines import Lines
 from phasetop.monitor.text.snapshot_json import snapshot_json
-
-_NO_SERVER = Snapshot(0.0, "", "", "down", NONE_FOUND, missing=dict.fromkeys(HEADLINE, NONE_FOUND))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +32,7 @@ def print_ticks(session: Session, args: argparse.Namespace, settings: Settings) 
     try:
         with recording(session, args, on_problem=tell):
             for snapshots in session.ticks(settings.duration):
-                printer.print(snapshots, time.time())
+                printer.print(snapshots, time.time(), session.why_empty())
     except KeyboardInterrupt:
         pass  # the usual way to end it
     finally:
@@ -48,8 +46,8 @@ class TickPrinter:
         self._lines = Lines()
         self._announced: set[tuple[str, str, bool]] = set()
 
-    def print(self, found: Sequence[Snapshot], unix_time_s: float) -> None:
-        snapshots = found or (_NO_SERVER,)
+    def print(self, found: Sequence[Snapshot], unix_time_s: float, why_empty: str = NONE_FOUND) -> None:
+        snapshots = found or (Snapshot(0.0, "", "", "down", why_empty, missing=dict.fromkeys(HEADLINE, why_empty)),)
         breaches = self._limits.check(snapshots)
         if self._as_json:
             for snapshot in snapshots:

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from phasetop.cli.config import Config
 from phasetop.cli.recording import recording
@@ -18,15 +18,17 @@ from phasetop.collectors.hardware.sources import local_sources
 from phasetop.collectors.hardware.table import UnknownDevice, find_device
 from phasetop.collectors.http import Endpoint
 from phasetop.collectors.local_server import LocalServer
+from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.prometheus_api import QueryApi
+from phasetop.collectors.prometheus_endpoint import ScrapedEndpoint
+from phasetop.collectors.prometheus_fleet import PrometheusFleet, ScrapedEngine
 from phasetop.collectors.readings.model import ModelHints
 from phasetop.collectors.readings.process import Launch
 from phasetop.monitor.analysis.hardware import Placement
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.analysis.target import TargetSetup
 from phasetop.monitor.server_feed import Target
-from phasetop.monitor.session import Session
-
-NONE_FOUND = "No LLM server is running on this machine. Name one, as in `phasetop host:8000`, or try `phasetop demo`."
+from phasetop.monitor.session import NONE_FOUND, Session
 
 
 def make_target(address: Address, name: str, settings: Settings) -> Target:
@@ -87,18 +89,56 @@ def _finder(settings: Settings) -> Callable[[], list[Target]]:
     return newly_found
 
 
+class _PrometheusFinder:
+    def __init__(self, url: str, settings: Settings, wanted: list[str]) -> None:
+        """`wanted` has instances and jobs. With none, every engine is."""
+        try:
+            endpoint = Endpoint(parse_address(url), settings.prometheus_key, settings.ca_file)
+        except AddressError as error:
+            raise UsageError(f"--prometheus: {error}") from error
+        self._fleet = PrometheusFleet(QueryApi(endpoint), fresh_for_s=min(settings.interval / 2, 0.2))
+        self._settings, self._wanted = settings, set(wanted)
+        make_target(endpoint.address, "", settings)  # a bad setting is refused now, not when a server turns up
+
+    def newly_found(self) -> list[Target]:
+        return [self._target_of(engine) for engine in self._fleet.newly_found() if self._is_wanted(engine)]
+
+    def why_empty(self) -> str:
+        wanted = plain_text(", ".join(sorted(self._wanted)))
+        return self._fleet.problem or f"Prometheus scrapes no engine whose instance or job is {wanted}."
+
+    def _is_wanted(self, engine: ScrapedEngine) -> bool:
+        names = (engine.name, engine.labels.get("job"), engine.labels.get("instance"))
+        return not self._wanted or not self._wanted.isdisjoint(names)
+
+    def _target_of(self, engine: ScrapedEngine) -> Target:
+        endpoint, settings = ScrapedEndpoint(self._fleet, engine), self._settings
+        interval_s = max(engine.interval_s, settings.interval)
+        settings = replace(settings, interval=interval_s, window=max(settings.window, interval_s))
+        target = make_target(endpoint.address, engine.name, settings)
+        return replace(target, endpoint=endpoint, engine=engine.engine, local=LocalServer())
+
+
 def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
     config: Config = args.loaded_config
     settings = config.settings
-    targets = named_targets(args.urls, config)
-    find = None if targets else _finder(settings)
-    targets = find() if find else targets
+    # With the flag, names pick among Prometheus's engines. A Prometheus in the config gives way to named servers.
+    flagged = getattr(args, "setting_prometheus", None) is not None
+    targets = [] if flagged else named_targets(args.urls, config)
+    find: Callable[[], list[Target]] | None = None
+    why_empty: Callable[[], str] = functools.partial(str, NONE_FOUND)
+    if settings.prometheus is not None and (flagged or not (args.urls or only_one)):
+        finder = _PrometheusFinder(settings.prometheus, settings, args.urls)
+        find, why_empty = finder.newly_found, finder.why_empty
+    elif not targets:
+        find = _finder(settings)
+    targets += find() if find else []
     if only_one and not targets:
-        raise NoServer(NONE_FOUND)
+        raise NoServer(why_empty())
     if only_one and len(targets) > 1:
         raise UsageError(f"There are several servers. Name one of: {', '.join(each.setup.name for each in targets)}.")
     hardware = functools.partial(local_sources, gpu_counters=not settings.no_gpu_counters)
-    return Session(targets, settings.interval, hardware, None if only_one else find)
+    return Session(targets, settings.interval, hardware, None if only_one else find, why_empty)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,12 +9,14 @@ from typing import Protocol
 
 from phasetop.collectors.clock import now_s
 from phasetop.collectors.hardware.sources import HardwareSource
+from phasetop.collectors.prometheus_endpoint import ScrapedEndpoint
 from phasetop.collectors.readings.hardware import HardwareReading
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.analysis.target import Event, SourceStarted, TargetAnalysis, TargetSetup
 from phasetop.monitor.polling import Poller
 from phasetop.monitor.server_feed import ServerFeed, Target
 
+NONE_FOUND = "No LLM server is running on this machine. Name one, as in `phasetop host:8000`, or try `phasetop demo`."
 _GRACE = 0.4  # of an interval: how long a tick waits for slow sources
 _LONGEST_GRACE_S = 1.0
 _DISCOVER_EVERY_S = 3.0
@@ -40,8 +42,10 @@ class Session:
         interval_s: float,
         local_hardware: LocalHardware,
         discover: Callable[[], Sequence[Target]] | None = None,
+        why_empty: Callable[[], str] = lambda: NONE_FOUND,
     ) -> None:
         """`discover` is asked every few seconds for targets that have appeared."""
+        self.why_empty = why_empty  # what to tell the user while there is no target
         self.interval_s = interval_s
         self.targets: list[Target] = []
         self.snapshots: tuple[Snapshot, ...] = ()
@@ -55,6 +59,7 @@ class Session:
         self._arrivals: queue.SimpleQueue[Sequence[Target]] = queue.SimpleQueue()
         self._finished = threading.Condition()
         self._stopped = threading.Event()
+        self._woken = threading.Event()
         self._arrivals.put(targets)
         if discover is not None:
             threading.Thread(target=self._keep_discovering, args=(discover,), daemon=True).start()
@@ -63,8 +68,13 @@ class Session:
         """From any thread."""
         self._events.put((index, event))
 
+    def finish(self) -> None:
+        """From any thread: `ticks` gives one last tick at once, from readings that are newer than this call."""
+        self._woken.set()
+
     def stop(self) -> None:
         self._stopped.set()
+        self._woken.set()
         for poller in self._pollers:
             poller.stop()
         with self._finished:
@@ -75,9 +85,15 @@ class Session:
         start_s = now_s()
         end_s = math.inf if duration_s is None else start_s + duration_s
         due_s, grace_s = start_s, max(min(self.interval_s, _LONGEST_GRACE_S), 0.5)
-        while not self._stopped.wait(max(due_s - now_s(), 0.0)):
-            yield self._tick(_LONGEST_GRACE_S if due_s >= end_s else grace_s)
-            if due_s >= end_s:
+        while True:
+            finishing = self._woken.wait(max(due_s - now_s(), 0.0))
+            if finishing:
+                self._wait_for(list(self._pollers), _LONGEST_GRACE_S)  # one that is busy would not be asked again
+            if self._stopped.is_set():
+                return
+            is_last = finishing or due_s >= end_s
+            yield self._tick(_LONGEST_GRACE_S if is_last else grace_s)
+            if is_last:
                 return
             grace_s = min(_GRACE * self.interval_s, _LONGEST_GRACE_S)
             # Ticks that were missed, as in a suspend, are skipped and not made up for.
@@ -102,11 +118,14 @@ class Session:
         return self.snapshots
 
     def _poll(self, pollers: list[Poller], grace_s: float) -> None:
+        asked = [poller for poller in pollers if not poller.busy]
+        for poller in asked:
+            poller.ask()
+        self._wait_for(asked, grace_s)
+
+    def _wait_for(self, pollers: list[Poller], grace_s: float) -> None:
         with self._finished:
-            asked = [poller for poller in pollers if not poller.busy]
-            for poller in asked:
-                poller.ask()
-            self._finished.wait_for(lambda: self._stopped.is_set() or not any(each.busy for each in asked), grace_s)
+            self._finished.wait_for(lambda: self._stopped.is_set() or not any(each.busy for each in pollers), grace_s)
 
     def _deliver(self, index: int | None, event: Event) -> None:
         for listener in self.listeners:
@@ -120,7 +139,7 @@ class Session:
         self.targets.append(target)
         self._analyses.append(TargetAnalysis(target.setup))
         self._feeds.append(feed)
-        self._pollers.append(Poller(feed.poll, feed.report_fault, self._finished))
+        self._pollers.append(Poller(functools.partial(_poll_server, target, feed), feed.report_fault, self._finished))
         for listener in self.listeners:
             listener.target_added(index, target.setup)
         for started in self._started_sources:
@@ -145,3 +164,9 @@ class Session:
     def _keep_discovering(self, discover: Callable[[], Sequence[Target]]) -> None:
         while not self._stopped.wait(_DISCOVER_EVERY_S):
             self._arrivals.put(discover())
+
+
+def _poll_server(target: Target, feed: ServerFeed) -> None:
+    # An adapter that read one scrape twice would take it for a server that had stood still.
+    if not isinstance(target.endpoint, ScrapedEndpoint) or target.endpoint.advance():
+        feed.poll()

@@ -61,7 +61,7 @@ class LimitWatch:
             if track.worst:
                 yield track.worst.text
             elif not track.measured:
-                yield f"Limit '{limit.text}' was never checked on {name}: {track.missing or 'it gave no such figure.'}"
+                yield f"Limit '{limit.text}' was never checked{_on(name)}: {track.missing or 'it gave no such figure.'}"
 
     def _follow(self, limit: Limit, snapshot: Snapshot) -> Breach | None:
         track = self._tracks.setdefault((limit, snapshot.name), _Track())
@@ -88,6 +88,10 @@ class LimitWatch:
         return breach
 
 
+def _on(name: str) -> str:
+    return f" on {name}" if name else ""
+
+
 def _lengthened(so_far_s: float | None, step_s: float) -> float:
     return 0.0 if so_far_s is None else so_far_s + step_s
 
@@ -109,7 +113,7 @@ def _holds(limit: Limit, value: float | Bucket) -> bool | None:
 
 
 def _describe(limit: Limit, snapshot: Snapshot, value: Value, holds: bool | None, decided: bool) -> str:
-    opening = f"Limit '{limit.text}' {'is broken' if decided else 'cannot be decided'} on {snapshot.name}"
+    opening = f"Limit '{limit.text}' {'is broken' if decided else 'cannot be decided'}{_on(snapshot.name)}"
     if isinstance(value, tuple):
         bucket = numbers.duration_range(*value)
         if holds is None:

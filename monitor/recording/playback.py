@@ -29,7 +29,9 @@ class Playback:
         self._start_at(self._recording.bookmarks[0])
         self._shown = self._kept[0]
         spacing_s = (self.end_s - self.start_s) / max(self._recording.tick_count - 1, 1)
-        self.interval_s = min((setup.interval_s for setup in self._shown.setups), default=spacing_s or 1.0)
+        # A target that is read through Prometheus has the longer interval of its scrapes.
+        own_s = min((setup.interval_s for setup in self._shown.setups), default=spacing_s or 1.0)
+        self.interval_s = spacing_s if 0 < spacing_s < own_s / 1.5 else own_s
 
     @property
     def snapshots(self) -> tuple[Snapshot, ...]:
