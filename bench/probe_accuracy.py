@@ -35,6 +35,7 @@ from phasetop.monitor.text.probe_sections import engine_name
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/accuracy.md"
+PROMPT_TOKENS = 512
 LLAMA_FLAGS = ("-t", "1", "-ctk", "q8_0", "-ctv", "q8_0")
 VLLM_SUM = r"^vllm:request_{}_time_seconds_sum\S* (\S+)$"
 PART = """\
@@ -50,8 +51,8 @@ wholly independent of the server. Speeds are medians, in tokens a second.
 |---|---|--:|--:|--:|--:|--:|--:|
 {agreement}
 
-`llama-bench` ran next, on the same file with the same flags. It leaves out HTTP, tokenising and sampling, and it
-runs at another time, so the machine's own drift is in the difference. Median and range, in tokens a second:
+`llama-bench` took turns with the probe, on the same file with the same flags. It leaves out HTTP, tokenising and
+sampling. Other work on the machine moves both, as the ranges show. Median and range, in tokens a second:
 
 | Work | Probe, through llama-server | llama-bench | Difference |
 |---|--:|--:|--:|
@@ -108,7 +109,7 @@ def probe_once(url: str, timed_by_metrics: bool) -> tuple[ProbeResult, list[Requ
             found = (re.findall(VLLM_SUM.format(phase), text, re.MULTILINE) for phase in ("prefill", "decode"))
             sums[len(progress.partial.samples)] = [sum(map(float, values)) for values in found]
 
-    result = Probe(endpoint, lambda: snapshot, may_load=True, on_progress=scrape).run()
+    result = Probe(endpoint, lambda: snapshot, may_load=True, prompt_tokens=PROMPT_TOKENS, on_progress=scrape).run()
     if result.failed:
         sys.exit(result.message)
     requests = []
@@ -148,20 +149,31 @@ def agreement_rows(engine: str, requests: Sequence[Request]) -> Iterator[str]:
         yield f"| {' | '.join(map(str, cells))} | {median(misses):+.1%} | {max(misses, key=abs):+.1%} |"
 
 
-def llama_bench_rows(engines: Path, requests: Sequence[Request]) -> Iterator[str]:
-    tokens = sorted(each.prompt_tokens for each in requests)[len(requests) // 2]
-    alike = [each for each in requests if abs(each.prompt_tokens / tokens - 1) < 0.1]
-    output = alike[0].output_tokens
-    cases = (
-        (f"prefill of {tokens:,} tokens", ("-p", tokens, "-n", 0), [each.prefill[0] for each in alike]),
-        (f"decode, {tokens:,} tokens deep", ("-p", 0, "-n", output, "-d", tokens), [each.decode[0] for each in alike]),
-    )
-    for label, flags, own in cases:
-        command = (engines / "env/bin/llama-bench", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", 1, *flags)
-        ran = subprocess.run([*map(str, command), "-r", "5", "-o", "json"], capture_output=True, check=True)
-        theirs = json.loads(ran.stdout)[0]["samples_ts"]
+def llama_bench(engines: Path, *flags: object) -> list[float]:
+    command = (engines / "env/bin/llama-bench", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", 1, *flags)
+    ran = subprocess.run([*map(str, command), "-r", "3", "-o", "json"], capture_output=True, check=True)
+    speeds: list[float] = json.loads(ran.stdout)[0]["samples_ts"]
+    return speeds
+
+
+def measure_beside_llama_bench(url: str, runs: int, engines: Path) -> tuple[tuple[str, list[Request]], list[str]]:
+    """The two take turns, so that a change in the machine's speed falls on both."""
+    requests: list[Request] = []
+    prefill: list[float] = []
+    decode: list[float] = []
+    for _ in range(runs):
+        engine, found = measure(url, 1)
+        requests += found
+        decode += llama_bench(engines, "-p", 0, "-n", found[0].output_tokens, "-d", PROMPT_TOKENS)
+        prefill += llama_bench(engines, "-p", PROMPT_TOKENS, "-n", 0)
+    rows = []
+    for label, own, theirs in (
+        (f"prefill of {PROMPT_TOKENS} tokens", [each.prefill[0] for each in requests], prefill),
+        (f"decode, {PROMPT_TOKENS} tokens deep", [each.decode[0] for each in requests], decode),
+    ):
         cells = (f"{speed(median(each))} ({speed(min(each))}–{speed(max(each))})" for each in (own, theirs))
-        yield f"| {label} | {' | '.join(cells)} | {median(own) / median(theirs) - 1:+.1%} |"
+        rows.append(f"| {label} | {' | '.join(cells)} | {median(own) / median(theirs) - 1:+.1%} |")
+    return (engine, requests), rows
 
 
 def page_part(measured: Sequence[tuple[str, list[Request]]], bench_rows: Sequence[str], runs: int) -> str:
@@ -192,9 +204,9 @@ def main() -> None:
         measured.append(measure(url, args.runs))
     llama = (engines / "env/bin/llama-server", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", "on", "-c", 4096)
     with serving((*llama, "--host", "127.0.0.1", "--port", port, "--metrics", "--offline"), port, {}) as url:
-        measured.append(measure(url, args.runs))
+        llama_cpp, bench_rows = measure_beside_llama_bench(url, args.runs, engines)
 
-    part = page_part(measured, list(llama_bench_rows(engines, measured[-1][1])), args.runs)
+    part = page_part([*measured, llama_cpp], bench_rows, args.runs)
     print(part)
     before, opening, rest = PAGE.read_text(encoding="utf-8").partition("<!-- probe -->\n")
     _, closing, after = rest.partition("<!-- /probe -->")

@@ -19,6 +19,7 @@ from phasetop.monitor.text.probe_report import markdown_report, plain_report
 from phasetop.monitor.text.probe_sections import sections
 
 _BUDGET_RANGE_S = (1, 86_400)
+_PROMPT_RANGE = (64, 1 << 20)
 _INTERRUPTED = 130
 _FORMULAS = """\
 how the figures are worked out:
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"tests, with their default budgets:\n{tests}\n\n{_FORMULAS}\n\n{parser.epilog or ''}"
     parser.add_argument("--test", choices=TESTS, default="quick", metavar="NAME", help="one of the tests below (quick)")
     parser.add_argument("--budget", type=_seconds, metavar="SECONDS", help="the most time that the test may take")
+    parser.add_argument("--prompt-tokens", type=_tokens, metavar="N", help="fix the quick test's prompt length")
     parser.add_argument("--load", action="store_true", help="let the probe load or wake the model")
     parser.add_argument("--save", metavar="FILE", help="also write the result as JSON, for phasetop compare")
     parser.add_argument("--overwrite", action="store_true", help="let --save replace an existing file")
@@ -41,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
+    if args.prompt_tokens and args.test not in ("quick", "all"):
+        raise UsageError(f"--prompt-tokens is for the quick test; {args.test} picks its own lengths. Leave one out.")
     path = None if args.save is None else Path(args.save).expanduser()
     try:
         if path is not None:
@@ -55,6 +59,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             args.test,
             args.budget,
             may_load=args.load,
+            prompt_tokens=args.prompt_tokens,
             model=server.session.targets[0].served_model,
             on_progress=lambda progress: bar.show(progress.share_done, progress.step),
         )
@@ -100,6 +105,13 @@ def _save(result: ProbeResult, path: Path, overwrite: bool) -> str | None:
     except saved.SavedProbeError as error:
         return str(error)
     return None
+
+
+def _tokens(text: str) -> int:
+    low, high = _PROMPT_RANGE
+    if not (text.isdecimal() and len(text) < 10 and low <= int(text) <= high):
+        raise argparse.ArgumentTypeError(f"must be a whole number from {low} to {high:,}")
+    return int(text)
 
 
 def _seconds(text: str) -> float:

@@ -12,6 +12,8 @@ _COLD_ROLES = ("calibration", "cold", "control")
 _SHARED_TESTS = ("concurrency", "interference")  # their waits include other requests' work
 # Attention makes both phases slower with length, by an amount that is unknown until it has been seen.
 _PREFILL_GROWTH = 1.25
+# On a CPU, attention takes half of the time at about a thousand tokens.
+_SLOW_TOKEN_S, _SLOW_PREFILL_GROWTH = 0.001, 1.7
 _DECODE_GROWTH = 0.2
 _LEAST_TOKEN_S = 1e-6
 
@@ -34,7 +36,7 @@ class Pace:
         """The power of the length with which the wait grows, from the two longest sizes."""
         (shorter, shorter_s), (longer, longer_s) = self.waits[-2:][0], self.waits[-1]
         if longer < 1.5 * shorter or min(shorter_s, longer_s) < 2 * self.floor_s or not shorter_s:
-            return _PREFILL_GROWTH
+            return _SLOW_PREFILL_GROWTH if longer_s - self.floor_s > longer * _SLOW_TOKEN_S else _PREFILL_GROWTH
         seen = math.log((longer_s - self.floor_s) / (shorter_s - self.floor_s), longer / shorter) if longer_s else 1.0
         return min(max(seen + 0.1, _PREFILL_GROWTH), 2.0)
 

@@ -57,9 +57,10 @@ class Probe:
         *,
         may_load: bool = False,
         model: str | None = None,
+        prompt_tokens: int | None = None,
         on_progress: Callable[[ProbeProgress], None] = lambda _: None,
     ) -> None:
-        """`model` is the one to load, where the server has none loaded."""
+        """`model` is the one to load, where the server has none loaded. `prompt_tokens` fixes the quick test's size."""
         if test not in TESTS:
             raise ValueError(f"no such test: {test}")
         # Its own connections, so that closing them leaves the monitor's alone.
@@ -68,6 +69,7 @@ class Probe:
         self._blank = ProbeResult(test, replace(look(), history=()), budget_s or DEFAULT_BUDGETS_S[test])
         self._may_load = may_load
         self._model = model
+        self._prompt_tokens = prompt_tokens
         self._on_progress = on_progress
         self._cancelled = threading.Event()
 
@@ -75,6 +77,8 @@ class Probe:
         info = self._look().info
         limit, slots = (info.context_limit, info.launch.slots) if info else (None, None)
         costs = [_TESTS[name].most_tokens(limit or 1 << 20, slots) for name in self._blank.tests]
+        if self._prompt_tokens and "quick" in self._blank.tests:
+            costs[0] = single_stream.quick_cost(limit or 1 << 20, slots, self._prompt_tokens)
         sent = warm_up.PROMPT_TOKENS + sum(tokens for tokens, _ in costs)
         asked = warm_up.OUTPUT_TOKENS + sum(tokens for _, tokens in costs)
         cost = (
@@ -91,6 +95,7 @@ class Probe:
         lookout = Lookout(self._look)
         client = StreamClient(self._endpoint, lookout.described.info, self._model, self._may_load)
         session = Session(self._endpoint, client, lookout, self._blank, self._cancelled, self._on_progress)
+        session.prompt_tokens = self._prompt_tokens
         session.start_budget(self._blank.budget_s)
         over = threading.Event()
         threading.Thread(target=self._watch, args=(session, over), daemon=True, name="probe watch").start()

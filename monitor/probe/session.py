@@ -51,6 +51,7 @@ class Session:
         self.sizer = Sizer(client.count_tokens)
         self.result = replace(blank, started_at=f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}")
         self.test = blank.tests[0]
+        self.prompt_tokens: int | None = None  # the quick test's size, where the user fixed it
         self.may_load = False  # true only for the request that is allowed to
         self._cancelled = cancelled
         self._on_progress = on_progress
@@ -181,12 +182,11 @@ class Session:
     def _keep(self, tag: Tag, sized: Sized, reading: StreamReading) -> Sample | None:
         reported, failure = reading.prompt_tokens, reading.failure
         if failure is None and reported and sized.was_cut_to(reported):
-            if tag.role == "cached" or (tag.test, tag.role) == ("depth", "stream"):
-                # Some servers count only the tokens that they computed; the cold request has shown that it fits.
-                reported = None if sized.expected_tokens <= 1.1 * self._longest_prompt() else reported
-            if reported and tag.role not in ("warm_up", "floor"):
+            if sized.expected_tokens > 1.1 * self._longest_prompt() and tag.role not in ("warm_up", "floor"):
                 cut = f"The server silently cut a prompt of about {sized.expected_tokens:,} tokens to {reported:,}."
                 failure = Failure("truncated", f"{cut} Raise its context size.", reported)
+            elif tag.role == "cached" or (tag.test, tag.role) == ("depth", "stream"):
+                reported = None  # one as long has fitted before, so the server counted only what it computed
         if failure:
             if failure.kind in ("context_limit", "truncated"):
                 too_long = sized.expected_tokens + sized.question.max_tokens

@@ -40,6 +40,11 @@ def quick(session: Session) -> None:
         if size > session.room(output):
             (size, output), done = _quick_shape(session), 0
         cached_s = session.pace.wait_s(size) if done else 0.0
+        if done == 1 and not session.fits(session.pace.request_s(size, output) + cached_s):
+            # One run has no range to judge a change by, so several shorter ones are worth more.
+            smaller = _quick_shape(session)
+            if smaller[0] < size and session.fits(RUNS * session.pace.request_s(*smaller)):
+                (size, output), done, cached_s = smaller, 0, 0.0
         if done == RUNS or size < LEAST_PROMPT or not session.fits(session.pace.request_s(size, output) + cached_s):
             break
         session.announce(f"cold prompt {done + 1} of {RUNS}", done / (RUNS + 1))
@@ -48,15 +53,18 @@ def quick(session: Session) -> None:
         if session.ask(Tag("quick", "cold", size), sized):
             last, done = (passage, sized.characters), done + 1
     if last:
-        explain_size(session, size, QUICK_SHAPES[0][0], output)
+        explain_size(session, size, session.prompt_tokens or QUICK_SHAPES[0][0], output)
         _repeat_cached(session, *last, size)
+    elif session.prompt_tokens and not session.result.failures:
+        session.note(f"Prompts of {size:,} tokens do not fit the budget. Give a larger --budget.")
     if session.may_speculate():
         _decode_code(session, min(size, _CODE_PROMPT), output)
 
 
 def _quick_shape(session: Session) -> tuple[int, int]:
     pace, code_runs = session.pace, RUNS if session.may_speculate() else 0
-    for wanted, output in QUICK_SHAPES:
+    fixed = session.prompt_tokens
+    for wanted, output in [(fixed, each) for each in (128, 64, 32)] if fixed else QUICK_SHAPES:
         size = min(wanted, session.room(output))
         # The cached request is paid for in full, in case the server caches nothing.
         seconds = RUNS * pace.request_s(size, output) + pace.wait_s(size)
@@ -185,8 +193,8 @@ def _cache_round(session: Session, size: int, done: int) -> bool:
     return True
 
 
-def quick_cost(limit: int, slots: int | None) -> tuple[int, int]:
-    size, output = QUICK_SHAPES[0]
+def quick_cost(limit: int, slots: int | None, size: int = QUICK_SHAPES[0][0]) -> tuple[int, int]:
+    output = QUICK_SHAPES[0][1]
     return RUNS * (2 * min(size, limit) + _CODE_PROMPT), RUNS * (2 * output + FEW_TOKENS)
 
 

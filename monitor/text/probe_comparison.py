@@ -75,7 +75,7 @@ def _gaps(comparison: Comparison) -> Iterator[str]:
     for each in comparison.changes:
         if each.verdict == "not_comparable" and each.before.unit == each.after.unit:
             sizes = f"{tokens(each.before.prompt_tokens)} and {tokens(each.after.prompt_tokens)} tokens"
-            yield f"Some prompts differ in length ({sizes}). Give the slower server a larger --budget."
+            yield f"Some prompts differ in length ({sizes}). Probe with the same --prompt-tokens, or a larger --budget."
             break
     if comparison.changes and comparison.unmatched:
         yield f"Measured in only one of the two: {', '.join(comparison.unmatched)}."

@@ -163,7 +163,8 @@ def _concurrency(sweep: Concurrency) -> Json:
             }
             for level in sweep.levels
         ],
-        "knee_streams": None if sweep.knee is sweep.levels[-1] else sweep.knee.streams,
+        "knee_streams": sweep.knee.streams,
+        "still_rising": sweep.knee is sweep.levels[-1],
         "server_limit": sweep.server_limit,
     }
 

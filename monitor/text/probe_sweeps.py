@@ -176,16 +176,20 @@ def concurrency_section(result: ProbeResult) -> Section | None:
         "Concurrency",
         table=Table(("streams", "total tok/s", "each user", "range", "with prefill", "TTFT"), rows),
         charts=charts,
-        conclusions=tuple(_concurrency_conclusions(sweep)),
+        conclusions=tuple(
+            _concurrency_conclusions(sweep, result.server.info.launch.slots if result.server.info else None)
+        ),
     )
 
 
-def _concurrency_conclusions(sweep: Concurrency) -> Iterator[str]:
+def _concurrency_conclusions(sweep: Concurrency, slots: int | None) -> Iterator[str]:
     if len(sweep.levels) < 2:
         return
     knee = sweep.knee
     speeds = f"{speed(knee.total_tokens_per_s.median)} tok/s in total, {speed(knee.user_tokens_per_s.median)} each"
-    if knee is sweep.levels[-1]:
+    if knee.streams == slots and knee.streams > 1:
+        yield f"The total rises until all {slots} slots are busy: {speeds}. More users would wait."
+    elif knee is sweep.levels[-1]:
         yield f"The total was still rising at {knee.streams} streams: {speeds}."
     elif knee.streams == 1:
         yield "More streams add nothing to the total, so users share the speed of one."

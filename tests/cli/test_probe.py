@@ -77,6 +77,8 @@ def test_ctrl_c_closes_a_stream_that_is_silent():
         (["--save", "absent/a.json"], "cannot be written"),
         (["--budget", "nan"], "number of seconds"),
         (["--budget", "0"], "number of seconds"),
+        (["--prompt-tokens", "8"], "whole number"),
+        (["--prompt-tokens", "512", "--test", "depth"], "for the quick test"),
         (["--test", "fast"], "invalid choice"),
         (["--json", "--markdown"], "not allowed with"),
     ],

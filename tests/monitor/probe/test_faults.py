@@ -106,6 +106,15 @@ def test_silent_truncation_is_named_and_left_out(test):
     assert "silently cut" in shown(result)
 
 
+def test_text_that_packs_into_fewer_tokens_than_expected_is_not_taken_for_truncation():
+    class Dense(Scripted):
+        def reply(self, body, prompt_tokens):
+            return super().reply(body, prompt_tokens // 3 if "def " in str(body) else prompt_tokens)
+
+    result = Dense(tokens_per_chunk=3).probe(budget_s=90)
+    assert result.failures == () and len(result.quick.code_decode.tokens_per_s.values) == 3
+
+
 def test_without_usage_the_speed_is_in_chunks_and_says_so():
     result = Scripted(reports_usage=False, tokens_per_chunk=4).probe()
     assert result.quick.decode.tokens_per_s.median == approx(10, rel=0.02)

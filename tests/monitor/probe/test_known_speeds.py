@@ -149,6 +149,22 @@ def test_a_slow_server_shrinks_the_test_to_its_budget(test, prefill, decode, bud
         assert result.speeds().prefill_tokens_per_s == approx(prefill)
 
 
+@pytest.mark.parametrize("square_s", [2e-6, 6e-6, 2e-5])
+def test_quick_has_several_runs_even_where_attention_makes_prefill_far_slower_than_it_seemed(square_s):
+    class Processor(Scripted):
+        def reply(self, body, prompt_tokens):
+            yield square_s * prompt_tokens**2, b""
+            yield from super().reply(body, prompt_tokens)
+
+    quick = Processor().probe().quick
+    assert len(quick.ttft_s.values) >= 2 and quick.cached_ttft_s
+
+
+def test_the_prompt_length_can_be_fixed():
+    for speed in (400, 4000):
+        assert Scripted(prefill_tokens_per_s=speed).probe(prompt_tokens=700).quick.prompt_tokens == approx(700, rel=0.1)
+
+
 def test_all_runs_every_test_within_the_budget_and_the_stated_cost():
     card = dataclasses.replace(Card(), flops_per_s=20e12)
     server, progress = Simulated(card=card, slots=2, context_limit=4096), []
