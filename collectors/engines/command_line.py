@@ -127,7 +127,7 @@ _RULES: dict[str, tuple[_Rule, ...]] = {
         ("step_tokens", _whole, "-b --batch-size LLAMA_ARG_BATCH"),
         ("kv_in_ram", _given, "-nkvo --no-kv-offload"),
         ("unified_memory", _given, "GGML_CUDA_ENABLE_UNIFIED_MEMORY"),
-        ("lazy_weights", lambda text: text != "off", "--lazy-mode"),
+        ("lazy_weights", lambda text: text != "off", "-lzm --lazy-mode"),
         ("backend", _backend, "-dev --device LLAMA_ARG_DEVICE"),
     ),
     "vllm": (

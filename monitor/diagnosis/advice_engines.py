@@ -133,7 +133,7 @@ _LLAMACPP = {
     ),
     "vram_spill": Advice("lower -c", f"Make room with -c {{context}} {_SMALL_KV}. " + DRIVER_SPILL),
     "thread_count": Advice("use -t {threads}", "Start it with -t {threads}."),
-    "cpu_contention": Advice(
+    "cpu_contention.threads": Advice(
         "stop or move them", STOP_THE_RIVAL + " If it must stay, leave it room with -t {threads}."
     ),
     "paging": Advice("free some RAM", f"Close other programs, or use a smaller quant, a lower -c, or {_SMALL_KV}."),

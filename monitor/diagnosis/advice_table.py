@@ -60,6 +60,7 @@ COMMON: Mapping[str, Advice] = {
     ),
     "thread_count": Advice("use {threads} threads", "Set the engine's compute threads to {threads}."),
     "cpu_contention": Advice("stop or move them", STOP_THE_RIVAL),
+    "cpu_contention.threads": Advice("stop or move them", STOP_THE_RIVAL + " Or run on {threads} threads."),
     "reloading": Advice("match the clients", "Make every client ask for the same model settings."),
     "reloading.idle": Advice("keep it loaded", "Turn off the server's unloading of idle models."),
     "reloading.swap": Advice("keep both loaded", "Keep both models loaded if they fit, or use one for every task."),

@@ -3,6 +3,7 @@
 No text is seen. Unrelated prompts miss the cache too, so a miss alone proves nothing.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,12 +12,14 @@ from typing import Literal
 LONG_TOKENS = 256
 _LOOKED_AT = 20
 _MOST_GROWTH = 0.4  # from turn to turn; a benchmark's sweep doubles its prompts
-_EVEN_GROWTH = 4.0  # the largest step over the smallest
-# For one, two and three conversations at once: the prompts needed if they take turns and grow evenly, and if not.
-# Lengths drawn at random fall into so few rising runs about once in a hundred times or less.
-_EVEN_PROMPTS = {1: 4, 2: 6, 3: 9}
-_UNEVEN_PROMPTS = {1: 6, 2: 11, 3: 17}
-_LONE_RUN = 8  # enough by itself, whatever came before
+# How unlike its steps may be: the largest over the smallest.
+_VERY_EVEN, _EVEN, _ANY = 2.0, 4.0, math.inf
+# The prompts that it takes to be sure, for so many conversations that take turns and grow so evenly. Fewer fall into
+# such an order by chance: see `false_pattern_share` in bench/diagnosis_accuracy.py.
+_IN_TURN = ((1, _VERY_EVEN, 4), (1, _EVEN, 5), (2, 3.0, 6), (2, _EVEN, 8), (3, _EVEN, 9))
+_IN_ANY_ORDER = {1: 7, 2: 12, 3: 18}
+# The same for a run at the end, whatever came before. It is tried at every prompt, so it must be far rarer.
+_AT_THE_END = ((_EVEN, 8), (_ANY, 11))
 _SAME_LENGTH = 0.04
 _MISSES_IN_A_ROW = 3
 
@@ -62,25 +65,29 @@ def _growing(prompts: Sequence[Prompt]) -> Pattern | None:
     # An agent's small side requests are passed over, but long prompts that are only the odd one out prove nothing.
     if len(long) < 3 or 2 * len(long) < sum(each.time_s >= long[0].time_s for each in prompts):
         return None
-    for runs, needed, must_be_even in _readings(long):
-        steps = [after.tokens - before.tokens for run in runs for before, after in pairwise(run)]
-        turns = sum(map(len, runs))
-        if turns < needed - (len(runs) == 1 and must_be_even) or not all(map(_is_conversation, runs)):
-            continue
-        if not must_be_even or max(steps) <= _EVEN_GROWTH * min(steps):
-            return Pattern("growing", tuple(long[-turns:]), sum(steps) / len(steps), turns >= needed)
+    for runs, evenness, certain in _readings(long):
+        if all(map(_is_conversation, runs)):
+            steps = [after.tokens - before.tokens for run in runs for before, after in pairwise(run)]
+            if max(steps) <= evenness * min(steps):
+                return Pattern("growing", tuple(long[-sum(map(len, runs)) :]), sum(steps) / len(steps), certain)
     return None
 
 
-def _readings(long: Sequence[Prompt]) -> Iterator[tuple[Sequence[Sequence[Prompt]], int, bool]]:
-    """Each way to read the prompts as conversations, the prompts that it needs, and whether growth must be even."""
-    for conversations, needed in _EVEN_PROMPTS.items():
-        yield [long[start::conversations] for start in range(conversations)], needed, True
-    runs = _rising_runs(long)
-    if len(runs) in _UNEVEN_PROMPTS:
-        yield runs, _UNEVEN_PROMPTS[len(runs)], False
-    yield [long[-_LONE_RUN:]], _LONE_RUN, False
-    yield [long[1:]], _UNEVEN_PROMPTS[1] - 1, True  # after a warm-up, or a first turn that found nothing cached
+def _readings(long: Sequence[Prompt]) -> Iterator[tuple[Sequence[Sequence[Prompt]], float, bool]]:
+    """Each way to read the prompts as conversations, how evenly they must then grow, and whether that is proof."""
+    for conversations, evenness, needed in _IN_TURN:
+        if len(long) >= needed:
+            yield [long[start::conversations] for start in range(conversations)], evenness, True
+    if len(long) >= _IN_ANY_ORDER[1]:
+        runs = _rising_runs(long)
+        if len(long) >= _IN_ANY_ORDER.get(len(runs), math.inf):
+            yield runs, _ANY, True
+    for evenness, needed in _AT_THE_END:
+        if len(long) >= needed:
+            yield [long[-needed:]], evenness, True
+    if len(long) > 5:  # after a warm-up, or a first turn whose start was not cached either
+        yield [long[1:]], _EVEN, True
+    yield [long], _EVEN if len(long) > 3 else _VERY_EVEN, False
 
 
 def _rising_runs(prompts: Sequence[Prompt]) -> list[list[Prompt]]:
@@ -90,7 +97,7 @@ def _rising_runs(prompts: Sequence[Prompt]) -> list[list[Prompt]]:
             max(fitting, key=lambda run: run[-1].tokens).append(prompt)
         else:
             runs.append([prompt])
-            if len(runs) > len(_UNEVEN_PROMPTS):
+            if len(runs) > len(_IN_ANY_ORDER):
                 break
     return runs
 

@@ -1,6 +1,6 @@
 """Puts findings in order: the worst first, and among equals the root cause."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from phasetop.monitor.analysis.findings import Finding
@@ -19,20 +19,25 @@ def is_worse(finding: Finding, than: Finding) -> bool:
     return (-SEVERITY_RANK[finding.severity], finding.weight) > (-SEVERITY_RANK[than.severity], than.weight)
 
 
+def is_superseded(finding: Finding, faults: Collection[Finding]) -> bool:
+    """Whether it is a note that one of `faults` accounts for, or good news that they belie."""
+    if finding.severity != "info":
+        return False
+    rule = _PLACES[finding.id][1]
+    return any(rule.good_news or each.id in rule.hidden_by for each in faults)
+
+
 def without_echoes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Drops what another finding accounts for, and marks what merely follows from one."""
-    by_id = {each.id: each for each in findings}
-    faults = {name for name, each in by_id.items() if each.severity != "info"}
+    ranked = worst_first(findings)
+    faults = [each for each in ranked if each.severity != "info"]
     kept = []
-    for name, finding in by_id.items():
-        rule = _PLACES[name][1]
-        # A note never hides a warning.
-        if rule.hidden_by & (by_id.keys() if finding.severity == "info" else faults):
+    for finding in ranked:
+        rule = _PLACES[finding.id][1]
+        rivals = ranked if finding.severity == "info" else faults  # a note never hides a warning
+        if is_superseded(finding, faults) or any(each.id in rule.hidden_by for each in rivals):
             continue
-        if name == "at_ceiling" and faults:
-            continue
-        if causes := rule.follows_from & faults:
-            cause = worst_first(by_id[each] for each in causes)[0]
+        if cause := next((each for each in faults if each.id in rule.follows_from), None):
             note = f"It may only follow from {_PLACES[cause.id][1].label}. Mend that first."
             finding = replace(finding, severity="info", evidence=(*finding.evidence, note))
         kept.append(finding)

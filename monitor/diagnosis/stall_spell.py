@@ -66,7 +66,8 @@ class StallSpell:
         self._silent_s = 0.0 if beat.gaps else self._silent_s + beat.gaps_s / streams
         blocked_s = min(lost_s, beat.elapsed_s) if beat.elapsed_s > _BLOCKED_BEATS * tick_s else 0.0
         longest_s = now.itl.worst_s[0] if now.itl.worst_s else blocked_s
-        stall.gap_s = max(stall.gap_s, mean_gap_s, self._silent_s, min(longest_s, stall.lost_s))
+        carried_s = lost_s - beat.elapsed_s  # what does not fit in this beat is one gap from before it
+        stall.gap_s = max(stall.gap_s, mean_gap_s, self._silent_s, carried_s, min(longest_s, stall.lost_s))
 
     def _learn_step(self, beat: Beat, now: Figures, reading: bool) -> None:
         if beat.gaps >= 2 and not reading:

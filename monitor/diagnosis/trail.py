@@ -13,7 +13,6 @@ from phasetop.monitor.diagnosis.stall_spell import StallSpell
 
 _RECENT_S, _RECENT_BEATS = 15.0, 150
 _LONGEST_SILENCE_S = 60.0  # between two ticks: beyond it the machine was suspended
-_OTHERS_BUSY_SHARE = 0.3
 
 
 class Trail:
@@ -75,8 +74,7 @@ class Trail:
         if not (beat.running or beat.has_output or (before and (before.running or before.computed))):
             if beat.time_s - self.worked_s > 3:  # a driver's utilisation lags
                 shares = [each.busy_share for each in snapshot.hardware.serving if each.kind == "gpu"]
-                busy = max((share or 0.0 for share in shares), default=0.0)
-                self.gpu_busy_while_idle = busy if busy >= _OTHERS_BUSY_SHARE and snapshot.idle else None
+                self.gpu_busy_while_idle = max(filter(None, shares), default=0.0) if snapshot.idle else None
             return
         if beat.running or beat.has_output:
             self.worked_s = beat.time_s

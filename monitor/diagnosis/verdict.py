@@ -7,6 +7,7 @@ from phasetop.monitor.text.numbers import count, duration, number
 
 IDLE = "Idle: no verdict on speed until there is a request or a probe"
 BLIND = "No live figures from this server: only a probe can judge its speed"
+SLOW = "Slow, with no visible cause"
 _SILENT_S = 3.0
 _RECENT_LOAD_S = 120.0
 
@@ -34,6 +35,8 @@ def verdict(case: Case, suspicious: bool) -> tuple[str, bool]:
         parts.append("no queue")
     if suspicious:
         return f"Checking: {', '.join(parts)}", False
+    if case.is_slow:
+        return f"{SLOW}: {', '.join(parts)}", False
     # With no healthy speed to compare, a slow server could pass every check that can be made.
     return f"{'Nothing is wrong' if case.is_at_healthy_speed else 'No fault found'}: {', '.join(parts)}", True
 

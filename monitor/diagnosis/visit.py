@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from phasetop.monitor.analysis.findings import Diagnosis, Finding
 from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.diagnosis.ranking import is_worse, worst_first
+from phasetop.monitor.diagnosis.ranking import is_superseded, is_worse, worst_first
 from phasetop.monitor.diagnosis.rules.table import RULES
-from phasetop.monitor.diagnosis.verdict import IDLE
+from phasetop.monitor.diagnosis.verdict import IDLE, SLOW
 
 
 class Visit:
@@ -32,7 +32,7 @@ class Visit:
         self._cleared.update(diagnosis.ruled_out)
         self._unchecked.update(diagnosis.unchecked)
         self._wait_s = diagnosis.wait_s or self._wait_s
-        if diagnosis.healthy:
+        if diagnosis.healthy or diagnosis.verdict.startswith(SLOW):
             self._judged = diagnosis
         if diagnosis.ruled_out or diagnosis.unchecked:
             self._worked = diagnosis
@@ -49,10 +49,9 @@ class Visit:
     def summary(self) -> Snapshot:
         """The last snapshot, with the diagnosis of the whole visit. Its episodes are timed from the visit's start."""
         latest = self._latest
-        findings = worst_first(self._worst.values())
-        faults = [each for each in findings if each.severity != "info"]
-        if faults:
-            findings = tuple(each for each in findings if each.id != "at_ceiling")
+        # A note from before the fault was recognised would only distract from it.
+        faults = worst_first(each for each in self._worst.values() if each.severity != "info")
+        findings = worst_first(each for each in self._worst.values() if not is_superseded(each, faults))
         open_labels = [rule.label for rule in RULES if rule.id not in self._worst]
         verdict, healthy = (faults[0].summary, False) if faults else self._verdict()
         diagnosis = Diagnosis(

@@ -9,6 +9,7 @@ _HEAT = frozenset({"thermal", "hardware_thermal", "hotspot_thermal", "thermal_pr
 _POWER = frozenset({"power_cap", "current_limit", "power_brake", "hardware_slowdown"})
 _SOME_CLOCK, _MUCH_CLOCK = 0.1, 0.3  # lost; healthy cards run up to 20% below their nominal maximum
 _NARROW_LINK_BYTES_PER_S = 8e9
+_RIVAL_BUSY_SHARE = 0.3
 _POOR_PREFILL = 0.15  # of the peak
 
 
@@ -93,9 +94,10 @@ def gpu_shared(case: Case) -> Outcome:
     if not others:
         return CLEAR
     held = sum(process.memory_bytes or 0 for process in others)
-    info, rival_busy = case.snapshot.info, case.trail.gpu_busy_while_idle
+    info, busy_while_idle = case.snapshot.info, case.trail.gpu_busy_while_idle
+    rival_busy = busy_while_idle if (busy_while_idle or 0.0) >= _RIVAL_BUSY_SHARE else None
     crowded_out = held >= GIB and info is not None and info.gpu_share is not None and info.gpu_share < 0.98
-    saturated = max(gpu.mean_busy_share or 0.0 for gpu in case.gpus) >= 0.9
+    saturated = busy_while_idle is None and max(gpu.mean_busy_share or 0.0 for gpu in case.gpus) >= 0.9
     # The driver does not say which process is busy, so an idle one must not take the blame for a slow server.
     if not crowded_out and not (rival_busy and not case.is_at_healthy_speed) and not (case.is_slow and saturated):
         return CLEAR

@@ -92,8 +92,9 @@ def cpu_contention(case: Case) -> Outcome:
         return CLEAR
     if case.is_at_healthy_speed and not case.on_cpu:
         return CLEAR
+    threads = case.launch.threads or 1
     return case.finding(
-        "cpu_contention",
+        "cpu_contention.threads" if threads > 1 and case.on_cpu else "cpu_contention",
         "warning",
         f"CPU contention: other programs take {load.other_cores:.1f} of {load.cores} cores",
         (
@@ -104,9 +105,7 @@ def cpu_contention(case: Case) -> Outcome:
         cost=f"its threads are held up {percent(waiting.time_share)} of the time",
         gain=case.gain_to_healthy("the cores to itself"),
         weight=load.waiting_cores,
-        threads=max(
-            min(round(load.cores - load.other_cores), _best_threads(load), (case.launch.threads or 1 << 20) - 1), 1
-        ),
+        threads=max(min(round(load.cores - load.other_cores), _best_threads(load), threads - 1), 1),
     )
 
 

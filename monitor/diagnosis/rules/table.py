@@ -13,6 +13,7 @@ class Rule:
     label: str  # as "ruled out" lists it
     confirm_s: float = 1.5  # how long it must hold before it is shown; 0 for a rule that looks back by itself
     when_idle: bool = False
+    good_news: bool = False  # not shown beside any warning
     hidden_by: frozenset[str] = frozenset()  # findings that account for the same signs
     follows_from: frozenset[str] = frozenset()  # findings that make this one a consequence
 
@@ -66,5 +67,7 @@ RULES = (
         3,
         hidden_by=_SLOW_STEPS | {"hung", "kv_exhausted", "prefill_stalls_decode"},
     ),
-    Rule(speed.at_ceiling, "the bandwidth ceiling", hidden_by=_SLOW_STEPS | {"queueing", "prefill_bound"}),
+    Rule(
+        speed.at_ceiling, "the bandwidth ceiling", good_news=True, hidden_by=_SLOW_STEPS | {"queueing", "prefill_bound"}
+    ),
 )

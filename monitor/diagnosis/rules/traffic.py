@@ -72,7 +72,7 @@ def queueing(case: Case) -> Outcome:
         return Unchecked("the server does not report its queue")
     if not _lasting_queue(case) or _pool_is_the_limit(case) or any(beat.preemptions for beat in case.trail.recent):
         return CLEAR
-    if (limit := _slot_limit(case)) is None:
+    if case.trail.lopsided or (limit := _slot_limit(case)) is None:
         return CLEAR
     queue, wait_s = case.trail.queue, queue_wait_s(case)
     latest = queue.beats[-1]
@@ -120,7 +120,7 @@ def kv_exhausted(case: Case) -> Outcome:
     return case.finding(
         "kv_exhausted",
         "warning" if queued or waiting or preemptions > 1 else "info",
-        f"KV pool exhausted: {', '.join(harm) or 'requests wait'}" + (f", {percent(fullest)} full" if fullest else ""),
+        f"KV exhausted: {', '.join(harm) or 'requests wait'}" + (f", {percent(fullest)} full" if fullest else ""),
         (
             f"The KV pool reached {percent(fullest)}{pool}." if fullest else None,
             f"{counted(preemptions, 'preemption')} in the last {span}." if preemptions else None,
@@ -144,10 +144,13 @@ def prefill_stalls_decode(case: Case) -> Outcome:
     # Many short prompts in a row are ordinary load, and no setting spreads them further.
     long_prompt = not stall.prompts or stall.long_prompts or stall.gap_s >= 2.5
     lost_s = stall.lost_s / max(stall.long_prompts, 1)
-    if not long_prompt or stall.gap_s < 0.25 or times < 8 or lost_s < 1:
+    if not long_prompt or stall.gap_s < 0.35 or times < 8 or lost_s < 1:
         return CLEAR
     harmful = stall.gap_s >= 0.4 and ((lost_s >= 2 and times >= 15) or (lost_s >= 4 and times >= 10))
     budget = case.launch.step_tokens
+    chunk = _chunk_tokens(case, budget, stall.gap_s)
+    if budget and chunk >= budget:  # it is spread as thinly as it can be
+        return CLEAR
     return case.finding(
         "prefill_stalls_decode",
         "warning" if harmful else "info",
@@ -161,7 +164,7 @@ def prefill_stalls_decode(case: Case) -> Outcome:
         cost=f"{duration(lost_s)} lost by each stream, for each such prompt",
         gain="smaller chunks: shorter pauses, and a later first token for the long prompt",
         weight=lost_s,
-        chunk=_chunk_tokens(case, budget, stall.gap_s),
+        chunk=chunk,
     )
 
 

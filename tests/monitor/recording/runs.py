@@ -18,6 +18,7 @@ from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.demo.virtual import VirtualEndpoint
 from phasetop.monitor.analysis.hardware import Placement
+from phasetop.monitor.analysis.report import RunReport
 from phasetop.monitor.analysis.target import SourceStarted, TargetAnalysis, TargetSetup
 from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recorder import Recorder
@@ -153,3 +154,18 @@ def lines_of(path):
 def write_lines(path, lines):
     path.write_bytes(gzip.compress("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()))
     return path
+
+
+def sweep(server, users=(1, 2, 4, 8, 16, 32)):
+    """Six seconds at each level, on a server with eight slots of 50 tokens a second."""
+    for count in users:
+        running = min(count, 8)
+        waiting = count - running
+        server.work(6, running=running, waiting=waiting, tokens=50 * running, ttft_s=0.2 * (1 + waiting))
+
+
+def report_of(run):
+    report = RunReport()
+    for snapshots in run.seen:
+        report.add(snapshots, EPOCH_S + snapshots[0].time_s)
+    return report.targets[0]

@@ -1,0 +1,209 @@
+import copy
+import dataclasses
+import gzip
+import json
+import random
+import tracemalloc
+import typing
+import zlib
+from pathlib import Path
+
+import pytest
+
+from phasetop.monitor.analysis.report import RunReport
+from phasetop.monitor.recording import codec, packer
+from phasetop.monitor.recording.format import MAX_LINE_BYTES, TYPES, RecordingError
+from phasetop.monitor.recording.playback import Playback
+from phasetop.monitor.recording.reader import NotARecording, Recording
+from phasetop.monitor.recording.rerun import moments
+from phasetop.monitor.text.probe_report import plain_report
+from phasetop.monitor.text.report_html import report_html
+from phasetop.monitor.text.report_json import report_json
+from phasetop.monitor.text.report_sections import report_sections
+from tests.monitor.recording.runs import lines_of, record_script, replayed, write_lines
+
+VERSION_1 = Path(__file__).with_name("version-1.ptr")  # never write it again: it stands for the files that users have
+
+
+@pytest.fixture(scope="module")
+def short(tmp_path_factory):
+    """Six ticks, in two segments."""
+    path = tmp_path_factory.mktemp("reader") / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packer, "SEGMENT_TICKS", 3)
+        return path, record_script(path, lambda server: server.work(6))
+
+
+def ticks_in(data, tmp_path):
+    (tmp_path / "file").write_bytes(data)
+    try:
+        recording = Recording(tmp_path / "file")
+    except RecordingError:
+        return [], "refused"
+    return list(recording.ticks()), recording.notice
+
+
+def test_version_1_is_still_read():
+    everything = replayed(VERSION_1)
+    box, other = everything[-1]
+
+    assert (len(everything), Recording(VERSION_1).notice) == (127, None)
+    assert (box.name, other.name, box.restarts, box.probe.decode_tokens_per_s) == ("box", "other", 1, 50)
+    assert box.total.generated_tokens == 99 * 200 + 20 * 400 + 5 * 200
+    assert box.total.ttft.mean_s == pytest.approx(0.2)
+    assert box.shape.parameters == pytest.approx(8.03e9, rel=0.01)
+    assert [(point.time_s, point.marker) for point in box.history if point.marker] == [(101, "more users")]
+
+
+def test_no_type_or_field_of_version_1_has_been_renamed():
+    def check(hint, raw):
+        if dataclasses.is_dataclass(hint) and isinstance(raw, dict):
+            hints = typing.get_type_hints(hint)
+            assert set(raw) <= set(hints), f"{hint.__name__} lost a field that recordings hold"
+            for name, value in raw.items():
+                check(hints[name], value)
+        for part in typing.get_args(hint):
+            for item in raw if isinstance(raw, list) and typing.get_origin(hint) is tuple else [raw]:
+                check(part, item)
+
+    for event in (event for line in lines_of(VERSION_1) for event in line.get("events", ())):
+        check(TYPES[event["type"]], event["fields"])
+
+
+@pytest.mark.parametrize("kind", TYPES.values())
+def test_every_field_has_a_type_that_can_be_stored(kind):
+    with pytest.raises(ValueError, match="wrong kind"):  # building the decoder would have raised something else
+        codec.decode(kind, [])
+
+
+def test_a_file_cut_at_any_byte_opens_up_to_the_cut(short, tmp_path):
+    data = short[0].read_bytes()
+    whole, counts = list(Recording(short[0]).ticks()), []
+    for size in {*range(0, len(data), 7), *range(len(data) - 30, len(data)), Recording(short[0]).bookmarks[1].offset}:
+        ticks, notice = ticks_in(data[:size], tmp_path)
+        assert ticks == whole[: len(ticks)]
+        assert "cut off" in notice or not ticks
+        counts.append((size, len(ticks)))
+
+    in_order = [count for _, count in sorted(counts)]
+    assert in_order == sorted(in_order)
+    assert set(in_order) == set(range(7))
+
+
+def test_a_changed_byte_never_gives_a_changed_reading(short, tmp_path):
+    data, whole, chance = short[0].read_bytes(), list(Recording(short[0]).ticks()), random.Random(1)
+    shortened = 0
+    for _ in range(300):
+        damaged = bytearray(data)
+        damaged[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
+        ticks, notice = ticks_in(damaged, tmp_path)
+        assert ticks == whole[: len(ticks)]
+        assert notice or ticks == whole
+        shortened += len(ticks) < len(whole)
+    assert shortened > 200
+
+
+ODD_VALUES = (None, True, -1, 0, 1e-320, 1e39, 10**400, float("nan"), "", "\x1b[2J\u202e", [], {}, [[]], [{}], [3, 1])
+
+
+def places(value):
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    return [place for key in keys for place in ((value, key), *places(value[key]))]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_values_give_a_report_or_a_refusal(seed, tmp_path):
+    chance, original, reported = random.Random(seed), lines_of(VERSION_1)[:5], 0
+    for _ in range(60):
+        lines = copy.deepcopy(original)
+        for event in lines[1]["events"]:
+            (event["fields"].get("shape") or {}).get("layers", [])[1:] = []
+        holder, key = chance.choice(places(chance.choice(lines)))
+        holder[key] = chance.choice(ODD_VALUES)
+        report = RunReport()
+        try:
+            for moment in moments(Recording(write_lines(tmp_path / "file", lines))):
+                report.add(moment.snapshots, moment.unix_time_s)
+        except RecordingError:
+            continue
+        json.dumps([report_json(target) for target in report.targets], allow_nan=False)
+        text = plain_report(report_sections(report.targets)) + report_html(report.targets)
+        assert text.replace("\n", "").isprintable()
+        reported += 1
+    assert reported > 20
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"hello\n",
+        b"\0" * 999,
+        b'{"kind": "probe"}',
+        gzip.compress(b"a,b\n1,2\n"),
+        gzip.compress(b"[" * 99_999 + b"\n"),
+    ],
+    ids=range(6),
+)
+def test_any_other_file_is_refused(data, tmp_path):
+    (tmp_path / "file").write_bytes(data)
+    with pytest.raises(NotARecording, match="--record"):
+        Playback(tmp_path / "file")
+
+
+def test_a_folder_and_a_missing_file_are_refused(tmp_path):
+    with pytest.raises(RecordingError, match="is not a file"):
+        Recording(tmp_path)
+    with pytest.raises(RecordingError, match="No such file"):
+        Recording(tmp_path / "absent")
+
+
+def test_a_newer_version_is_refused(tmp_path):
+    with pytest.raises(RecordingError, match=r"version 2 .* Upgrade"):
+        Recording(write_lines(tmp_path / "file", [{"format": "phasetop-recording", "version": 2}, "anything"]))
+
+
+def test_fields_and_events_from_a_later_phasetop_are_passed_over_and_absent_ones_take_defaults(short, tmp_path):
+    lines = lines_of(short[0])[:4]
+    for line in lines[1:]:
+        for event in line["events"]:
+            event["fields"]["novel"] = {"a": [1]}
+            event["fields"].pop("quirks", None)
+        line["events"].append({"target": 0, "type": "Novel", "fields": 3})
+    assert replayed(write_lines(tmp_path / "file", lines)) == short[1].seen[:3]
+
+
+def test_a_second_recording_after_the_first_is_not_taken_for_more_of_it(short, tmp_path):
+    ticks, notice = ticks_in(short[0].read_bytes() * 2, tmp_path)
+    assert len(ticks) == 6
+    assert "more follows its end" in notice
+
+
+def test_playback_ends_where_the_damage_begins(short, tmp_path):
+    lines = lines_of(short[0])[:4]
+    lines[3]["events"][0]["fields"]["status"] = "elated"
+    player = Playback(write_lines(tmp_path / "file", lines))
+    assert player.seek(3) == short[1].seen[1]
+    assert (player.end_s, player.position_s) == (2, 2)
+    assert "damaged" in player.notice
+
+
+def test_a_file_that_unpacks_to_gigabytes_is_refused_in_bounded_memory(tmp_path):
+    deflater = zlib.compressobj(wbits=31)
+    head = deflater.compress(b'{"format":"phasetop-recording","version":1}\n') + deflater.flush(zlib.Z_FULL_FLUSH)
+    megabyte = deflater.compress(b" " * (1 << 20)) + deflater.flush(zlib.Z_FULL_FLUSH)
+    (tmp_path / "file").write_bytes(head + megabyte * 4000)
+    tracemalloc.start()
+    with pytest.raises(RecordingError, match="damaged"):
+        Recording(tmp_path / "file")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80e6
+
+
+def test_a_line_over_the_limit_ends_the_recording(short, tmp_path):
+    lines = lines_of(short[0])[:4]
+    lines[2]["padding"] = " " * MAX_LINE_BYTES
+    recording = Recording(write_lines(tmp_path / "file", lines))
+    assert len(list(recording.ticks())) == 1
+    assert "over 8 MiB" in recording.notice
