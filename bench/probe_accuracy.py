@@ -150,7 +150,7 @@ def agreement_rows(engine: str, requests: Sequence[Request]) -> Iterator[str]:
 
 
 def llama_bench(engines: Path, *flags: object) -> list[float]:
-    command = (engines / "env/bin/llama-bench", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", 1, *flags)
+    command = (engines / "llama/bin/llama-bench", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", 1, *flags)
     ran = subprocess.run([*map(str, command), "-r", "3", "-o", "json"], capture_output=True, check=True)
     speeds: list[float] = json.loads(ran.stdout)[0]["samples_ts"]
     return speeds
@@ -200,9 +200,9 @@ def main() -> None:
     measured = [measure(args.vllm, args.runs, timed_by_metrics=True)] if args.vllm else []
     ollama = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_MODELS": str(engines / "models")}
     ollama |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_NOPRUNE": "1"}
-    with serving((engines / "env/bin/ollama", "serve"), port, ollama) as url:
+    with serving((engines / "ollama/bin/ollama", "serve"), port, ollama) as url:
         measured.append(measure(url, args.runs))
-    llama = (engines / "env/bin/llama-server", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", "on", "-c", 4096)
+    llama = (engines / "llama/bin/llama-server", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", "on", "-c", 4096)
     with serving((*llama, "--host", "127.0.0.1", "--port", port, "--metrics", "--offline"), port, {}) as url:
         llama_cpp, bench_rows = measure_beside_llama_bench(url, args.runs, engines)
 

@@ -35,7 +35,9 @@ def test_a_value_that_is_not_finite_is_unknown_until_it_recovers():
     assert values == [1, None, None, None, 2, None, 3]
 
 
-@pytest.mark.parametrize("text", ["<html>a 1\n</html>\n", '{"a": 1}', "Not Found", "", "a 1\n" * (MAX_LINES + 1)], ids=len)
+@pytest.mark.parametrize(
+    "text", ["<html>a 1\n</html>\n", '{"a": 1}', "Not Found", "", "a 1\n" * (MAX_LINES + 1)], ids=len
+)
 def test_what_is_not_metrics_is_refused(text):
     with pytest.raises(NotMetrics):
         reader().read(text)

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 ENGINES = Path(os.environ.get("PHASETOP_TEST_ENGINES", Path(__file__).parents[2] / ".engines"))
-LLAMA_SERVER = ENGINES / "env/bin/llama-server"
+LLAMA_SERVER = ENGINES / "llama/bin/llama-server"
 MODEL = ENGINES / "model-q8.gguf"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -78,6 +78,6 @@ def ollama(tmp_path):
     port = free_port()
     environment = {"HOME": str(tmp_path), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     environment |= {"OLLAMA_MODELS": str(ENGINES / "models"), "OLLAMA_NOPRUNE": "1"}
-    server = start([ENGINES / "env/bin/ollama", "serve"], port, "/api/version", tmp_path / "ollama.log", environment)
+    server = start([ENGINES / "ollama/bin/ollama", "serve"], port, "/api/version", tmp_path / "ollama.log", environment)
     yield server
     server.stop()

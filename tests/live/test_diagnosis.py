@@ -71,4 +71,4 @@ def test_clients_that_differ_in_context_make_ollama_reload(ollama):
 
 @pytest.mark.parametrize(("engine", "program"), [("llamacpp", "llama-server"), ("ollama", "ollama")])
 def test_every_advised_setting_exists(engine, program):
-    assert advised_flags.missing(engine, ENGINES / "env/bin" / program) == []
+    assert advised_flags.missing(engine, ENGINES / program) == []

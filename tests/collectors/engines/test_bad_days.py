@@ -22,12 +22,24 @@ SERVERS = {
         "/slots": [test_llamacpp.slot(3, n_prompt_tokens=9)],
     },
     "ollama": {"/api/version": {"version": "1"}, "/api/ps": {"models": [{"name": "m", "size": 9, "size_vram": 9}]}},
-    "tgi": {"/info": {"router": "r", "model_id": "m"}, "/metrics": "tgi_queue_size 0\ntgi_request_skipped_tokens_sum 1\n"},
+    "tgi": {
+        "/info": {"router": "r", "model_id": "m"},
+        "/metrics": "tgi_queue_size 0\ntgi_request_skipped_tokens_sum 1\n",
+    },
     "trtllm": {"/v1/models": models("tensorrt_llm"), "/prometheus/metrics": "trtllm_generation_tokens_total 1\n"},
     "lmdeploy": {"/v1/models": models("lmdeploy"), "/metrics": "lmdeploy:num_requests_running 1\n"},
     "openai": {"/v1/models": models("someone")},
 }
-DETECTION = {"/v1/models", "/props", "/api/version", "/info", "/prometheus/metrics", "/metrics", "/v1/metrics", "/v1/loads"}
+DETECTION = {
+    "/v1/models",
+    "/props",
+    "/api/version",
+    "/info",
+    "/prometheus/metrics",
+    "/metrics",
+    "/v1/metrics",
+    "/v1/loads",
+}
 ALLOWED = {
     "vllm": {"/v1/models", "/version", "/metrics"},
     "sglang": {"/v1/models", "/metrics", "/v1/loads", "/server_info", "/get_server_info"},

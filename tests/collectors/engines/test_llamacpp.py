@@ -86,7 +86,10 @@ def test_counters_of_six_digits_do_not_disturb_the_live_rate():
     server = llama(metrics(tokens=base, steps=base), [slot(0)])
     for second in range(1, 60):
         task, decoded = divmod(second * 30, 90)
-        replies = {"slots": [slot(decoded + 1, task + 1)], "metrics": metrics(1, base + task * 90, 0, base + second * 30)}
+        replies = {
+            "slots": [slot(decoded + 1, task + 1)],
+            "metrics": metrics(1, base + task * 90, 0, base + second * 30),
+        }
         snapshot = server.tick(**replies)
         assert snapshot.now.decode_tokens_per_s <= 33
     assert snapshot.now.steps_per_s <= 33
@@ -119,7 +122,11 @@ def test_a_scrape_behind_a_long_batch_is_not_down():
 
 
 def test_a_reused_slot_in_prefill_shows_no_tokens_of_the_request_before():
-    slots = [each.replicas[0].latest.slots[0] for each in captures.play("llamacpp/stale-slot-in-prefill") if 4 < each.time_s < 12]
+    slots = [
+        each.replicas[0].latest.slots[0]
+        for each in captures.play("llamacpp/stale-slot-in-prefill")
+        if 4 < each.time_s < 12
+    ]
     assert {(each.phase, each.generated_tokens) for each in slots} == {("prefill", 0)}
 
 
@@ -127,7 +134,9 @@ def test_a_reused_slot_in_prefill_shows_no_tokens_of_the_request_before():
     ("local", "idle_holds", "occupancy", "is_estimate"),
     [(None, 0, 0.4, True), (None, 50, 0.1, True), (Local(shared_kv_pool=False), 0, 0.1, False)],
 )
-def test_the_pool_is_shared_unless_the_command_line_or_its_behaviour_says_not(local, idle_holds, occupancy, is_estimate):
+def test_the_pool_is_shared_unless_the_command_line_or_its_behaviour_says_not(
+    local, idle_holds, occupancy, is_estimate
+):
     slots = [slot(5, task=9, n_prompt_tokens=400), *[slot(0, busy=False, n_prompt_tokens=idle_holds)] * 3]
     snapshot = llama(metrics(prompt_tokens_cached_total=0), slots, local=local).first
     assert (snapshot.kv_occupancy, "kv_occupancy" in snapshot.estimated) == (occupancy, is_estimate)
@@ -163,9 +172,16 @@ def test_an_older_build_that_may_sleep_is_left_alone_until_it_works():
 
 def test_a_router_is_asked_only_about_loaded_models_and_never_to_load():
     def listed(**states):
-        return {"data": [{"id": name, "status": {"value": state, "args": ["-np", "2"]}} for name, state in states.items()]}
+        return {
+            "data": [{"id": name, "status": {"value": state, "args": ["-np", "2"]}} for name, state in states.items()]
+        }
 
-    routes = {"/v1/models": models("llamacpp"), "/props": {"role": "router"}, "/metrics": metrics(), "/slots": [slot(1)]}
+    routes = {
+        "/v1/models": models("llamacpp"),
+        "/props": {"role": "router"},
+        "/metrics": metrics(),
+        "/slots": [slot(1)],
+    }
     server = Watched(routes | {"/props?model=b&autoload=false": PROPS})
     assert server.tick(models=listed(a="unloaded", b="sleeping")).status == "sleeping"
     assert server.tick(models=listed(a="unloaded", b="loading")).status == "loading"

@@ -33,7 +33,11 @@ def test_tensorrt_llm_is_read_without_draining_its_statistics(prefix):
     server = Watched({"/prometheus/metrics": at(1), "/metrics": "[]"})
     server.tick()
     snapshot = server.tick(**{"prometheus/metrics": at(3)})
-    assert (snapshot.info.engine, snapshot.now.decode_tokens_per_s, snapshot.now.cache_hit_rate) == ("trtllm", 200, 0.25)
+    assert (snapshot.info.engine, snapshot.now.decode_tokens_per_s, snapshot.now.cache_hit_rate) == (
+        "trtllm",
+        200,
+        0.25,
+    )
     assert "enable_iter_perf_stats" in snapshot.missing["running"]
     assert "/metrics" not in server.endpoint.asked
 

@@ -16,7 +16,10 @@ def sglang(metrics, **routes):
 
 def loads(prefill_us=0, moments=None, **more):
     load = {"num_running_reqs": 3, "num_waiting_reqs": 0, "num_used_tokens": 250, "max_total_num_tokens": 1000}
-    return {"accelerator": "NVIDIA H200", "loads": [load | {"total_prefill_busy_us": prefill_us, "decode_moments": moments} | more]}
+    return {
+        "accelerator": "NVIDIA H200",
+        "loads": [load | {"total_prefill_busy_us": prefill_us, "decode_moments": moments} | more],
+    }
 
 
 def test_a_gateways_prefix_reads_the_same():
@@ -27,13 +30,17 @@ def test_the_throughput_gauge_neither_keeps_it_busy_nor_hides_steady_work():
     idle = {"gen_throughput": 55, "num_queue_reqs": 0}
     assert sglang(scrape(0, **idle)).tick().now.decode_tokens_per_s == 0
     server = sglang(scrape(**idle))
-    rates = [server.tick(metrics=scrape(decoded=55 * second, **idle)).now.decode_tokens_per_s for second in range(1, 11)]
+    rates = [
+        server.tick(metrics=scrape(decoded=55 * second, **idle)).now.decode_tokens_per_s for second in range(1, 11)
+    ]
     assert rates == [55] * 10
 
 
 def test_the_counter_that_moves_at_the_end_causes_no_stall_and_no_spike():
     server = sglang(scrape(generation_tokens_total=0))
-    ticks = [server.tick(metrics=scrape(decoded=50 * at, generation_tokens_total=500 * (at // 10))) for at in range(1, 13)]
+    ticks = [
+        server.tick(metrics=scrape(decoded=50 * at, generation_tokens_total=500 * (at // 10))) for at in range(1, 13)
+    ]
     assert {snapshot.now.decode_tokens_per_s for snapshot in ticks} == {50}
 
 

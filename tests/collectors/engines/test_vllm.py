@@ -14,10 +14,16 @@ def vllm(metrics, **routes):
 
 def latencies(ttft=(0, 0), itl=(0, 0), itl_name="inter_token_latency_seconds"):
     pairs = {"time_to_first_token_seconds": ttft, itl_name: itl}
-    return {f"{name}_{part}": value for name, pair in pairs.items() for part, value in zip(("sum", "count"), pair, strict=True)}
+    return {
+        f"{name}_{part}": value
+        for name, pair in pairs.items()
+        for part, value in zip(("sum", "count"), pair, strict=True)
+    }
 
 
-@pytest.mark.parametrize("names", [["gpu_cache_usage_perc"], ["kv_cache_usage_perc"], ["gpu_cache_usage_perc", "kv_cache_usage_perc"]])
+@pytest.mark.parametrize(
+    "names", [["gpu_cache_usage_perc"], ["kv_cache_usage_perc"], ["gpu_cache_usage_perc", "kv_cache_usage_perc"]]
+)
 def test_kv_usage_reads_the_same_under_either_name_or_both(names):
     assert vllm(scrape(**dict.fromkeys(names, 0.4))).tick().kv_occupancy == 0.4
 
@@ -100,7 +106,9 @@ def test_a_sleeping_engine_says_so():
     assert vllm(scrape(**{'engine_sleep_state{sleep_state="awake"}': 0})).tick().status == "sleeping"
 
 
-@pytest.mark.parametrize(("path", "prefix", "title"), [("/metrics", "aphrodite:", "Aphrodite"), ("/v1/metrics", "", "NIM")])
+@pytest.mark.parametrize(
+    ("path", "prefix", "title"), [("/metrics", "aphrodite:", "Aphrodite"), ("/v1/metrics", "", "NIM")]
+)
 def test_its_variants_are_told_by_their_prefix(path, prefix, title):
     snapshot = Watched({path: scrape(prefix=prefix, gpu_cache_usage_perc=0.3)}).tick()
     assert (snapshot.info.engine, snapshot.info.title, snapshot.kv_occupancy) == ("vllm", title, 0.3)
@@ -110,7 +118,11 @@ def test_its_variants_are_told_by_their_prefix(path, prefix, title):
 @pytest.mark.parametrize("path", sorted(OUTSIDE.glob("metrics/*.prom")), ids=lambda path: path.name)
 def test_published_scrapes_are_read_with_their_engine_and_gauges(path):
     engine, text = path.name.split("-")[0], path.read_text()
-    running = {"vllm": "vllm:num_requests_running", "sglang": "sglang:num_running_reqs", "tgi": "tgi_batch_current_size"}
+    running = {
+        "vllm": "vllm:num_requests_running",
+        "sglang": "sglang:num_running_reqs",
+        "tgi": "tgi_batch_current_size",
+    }
     [line] = [line for line in text.splitlines() if line.startswith(running[engine]) and "_under_" not in line]
     server = Watched({"/metrics": text})
     server.tick()

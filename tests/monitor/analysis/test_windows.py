@@ -11,7 +11,10 @@ def made(tokens, running=1, **more):
 
 def test_the_first_reading_gives_no_rate():
     snapshot = vllm(made(2_000_000)).tick()
-    assert (snapshot.now.decode_tokens_per_s, snapshot.missing["decode_tokens_per_s"]) == (None, "It needs a second reading.")
+    assert (snapshot.now.decode_tokens_per_s, snapshot.missing["decode_tokens_per_s"]) == (
+        None,
+        "It needs a second reading.",
+    )
 
 
 def test_a_restart_is_a_new_baseline_and_the_total_carries_on():
