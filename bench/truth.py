@@ -18,6 +18,7 @@ class Truth:
     clean: bool  # no request was killed, failed or was cancelled
     prefill_share: tuple[float, float] | None = None  # less the decode that rode along, and with it
     steps: int | None = None
+    decoding_steps: int = 0
     read_bytes: float | None = None
 
 
@@ -39,6 +40,7 @@ def truth_of(recorded: dict) -> Truth:
         clean=all(_ended_well(request) for request in recorded["requests"]),
         prefill_share=_prefill_share(steps) if steps else _prefill_share_by_timings(requests),
         steps=len(steps) or None,
+        decoding_steps=sum(bool(step["decode_tokens"]) for step in steps),
         read_bytes=sum(WEIGHT_BYTES + step["context_tokens"] * KV_BYTES_PER_TOKEN for step in steps) or None,
     )
 

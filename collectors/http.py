@@ -22,6 +22,7 @@ TIMEOUT_S = 5.0
 LONGEST_WAIT_S = 900.0
 MAX_REPLY_BYTES = 32 << 20
 _GZIP_OR_DEFLATE = 47
+_DEADLINE_SLACK = 1.1  # httpx can tell a silent server from an unreachable one, so its timeouts come first
 
 
 class TransportError(Exception):
@@ -137,8 +138,8 @@ class Endpoint:
     def _request(self, method: str, path: str, body: Mapping[str, object] | None, timeout_s: float) -> Reply:
         client = self._connected()
         sent_s = self.clock()
-        data = bytearray()
         with (
+            self._deadline(timeout_s),
             self._plain_errors(timeout_s),
             client.stream(
                 method,
@@ -148,11 +149,26 @@ class Endpoint:
                 extensions={"trace": self._remember_socket},
             ) as response,
         ):
-            for chunk in self._bounded(response):
-                data += chunk
-                if self.clock() - sent_s > timeout_s:
-                    raise ReplyTimeout(self._silent(timeout_s))
+            data = b"".join(self._bounded(response))
         return Reply(response.status_code, data.decode(errors="replace"), sent_s, self.clock())
+
+    @contextlib.contextmanager
+    def _deadline(self, timeout_s: float) -> Iterator[None]:
+        """httpx times each read, so a reply that drips would never time out."""
+        ended, expired = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            if not ended.wait(timeout_s * _DEADLINE_SLACK):
+                expired.set()
+                self.abort()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            if expired.is_set():
+                raise ReplyTimeout(self._silent(timeout_s))
 
     def _bounded(self, response: httpx.Response) -> Iterator[bytes]:
         # httpx would inflate a whole read at once, to a thousand times its size.

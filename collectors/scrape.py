@@ -45,9 +45,9 @@ class Scrape:
         return []
 
     def total(self, *names: str, **labels: str) -> float | None:
-        """The sum over the series that carry `labels`, or None where there is none."""
+        """The sum over the series that carry `labels`. None where there is none, or a count is below zero."""
         values = [value for has, value in self.series(*names) if not labels or labels.items() <= has.items()]
-        return sum(values) if values else None
+        return sum(values) if values and min(values) >= 0 else None
 
     def highest(self, *names: str) -> float | None:
         return max((value for _, value in self.series(*names)), default=None)

@@ -35,16 +35,12 @@ class MetricNames:
         fullest = scrape.highest(*self.gauges.get("kv_occupancy", ()))
         return Replica(
             name,
-            running=not_negative(scrape.total(*self.gauges.get("running", ()))),
-            waiting=not_negative(scrape.total(*self.gauges.get("waiting", ()))),
+            running=scrape.total(*self.gauges.get("running", ())),
+            waiting=scrape.total(*self.gauges.get("waiting", ())),
             kv_occupancy=share(fullest),
             counters=Counters(**{field: scrape.total(*names) for field, names in self.counters.items()}),
             latencies=Latencies(**{field: scrape.histogram(*names) for field, names in self.histograms.items()}),
         )
-
-
-def not_negative(value: float | None) -> float | None:
-    return value if value is not None and value >= 0 else None
 
 
 def share(value: float | None) -> float | None:

@@ -98,7 +98,7 @@ def work_between(after: Replica, before: Replica | None, quirks: Quirks) -> Work
             work.token_gaps = max((work.generated_tokens or 0.0) - work.first_tokens, work.itl.count)
     ends = [after, before] if before else [after]
     if work.sequence_steps is not None and (work.steps is None or quirks.steps_may_repeat):
-        batch = _mean_while_busy([replica.running for replica in ends]) or 1.0
+        batch = max(_mean_while_busy([replica.running for replica in ends]) or 0.0, 1.0)
         estimate = work.sequence_steps / batch
         if work.steps is None or work.steps > _CLEARLY_MORE * estimate + 1:
             work.steps = estimate

@@ -57,9 +57,9 @@ def test_https_to_a_plain_server_suggests_http():
 def test_a_reply_that_inflates_past_the_limit_is_refused():
     packed = gzip.compress(bytes(MAX_REPLY_BYTES + 1), compresslevel=1)
     head = f"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: {len(packed)}\r\n\r\n".encode()
-    with http_server({"/": Raw(lambda handler: handler.wfile.write(head + packed))}) as (url, _):
-        with pytest.raises(TransportError, match="over 32 MiB"):
-            endpoint(url).get("/")
+    routes = {"/": Raw(lambda handler: handler.wfile.write(head + packed))}
+    with http_server(routes) as (url, _), pytest.raises(TransportError, match="over 32 MiB"):
+        endpoint(url).get("/")
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n", b"HTTP/1.1 200 OK\r\nX: "])

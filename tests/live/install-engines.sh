@@ -17,8 +17,8 @@ if command -v apt-get >/dev/null; then
   mkdir -p apt/lists/partial apt/cache
   apt=(apt-get -qq -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt/cache" -o "APT::Sandbox::User=$(id -un)")
   "${apt[@]}" update
-  (cd apt && "${apt[@]}" download prometheus promtool)
-  for package in apt/*.deb; do dpkg-deb --extract "$package" prometheus; done
+  (cd apt && "${apt[@]}" download prometheus)
+  dpkg-deb --extract apt/prometheus_*.deb prometheus
   rm -r apt
 fi
 

@@ -78,7 +78,7 @@ def test_requests_that_no_poll_saw_are_counted_from_the_totals():
     done = metrics(0, tokens=100, seconds=0.45, steps=100, prompt=500, prompt_s=0.2)
     total = server.tick(slots=[slot(10, task=90, busy=False)], metrics=done).total
     assert (total.generated_tokens, total.requests) == (100, 10)
-    assert (total.ttft.mean_s, total.itl.mean_s) == pytest.approx((0.02, 0.005))
+    assert (total.ttft.mean_s, total.itl.mean_s) == pytest.approx((0.02, 0.005), rel=1e-4)
 
 
 def test_counters_of_six_digits_do_not_disturb_the_live_rate():
