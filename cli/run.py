@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from phasetop.monitor.analysis.limits import LimitWatch
 from phasetop.monitor.analysis.report import RunReport
 from phasetop.monitor.session import Session
 
+_USAGE = 2
 _NOT_FOUND, _NOT_RUNNABLE, _SIGNALLED = 127, 126, 128  # as a shell has them
 _LONGEST_START_S = 6.0
 _SCRAPE_MARGIN = 1.2
@@ -64,12 +66,24 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             time.sleep(max(scraped, default=0.0) * _SCRAPE_MARGIN)
         session.finish()
         watching.result()
-    if watcher.report.targets:
-        deliver(watcher.report, args)
-    else:
-        tell(f"There is nothing to report. {session.why_empty()}")
+    report_status = _hand_over(watcher.report, args, session.why_empty())
     limits_status = conclude(limits)
-    return status or limits_status
+    return status or limits_status or report_status
+
+
+def _hand_over(report: RunReport, args: argparse.Namespace, why_empty: str) -> int:
+    """It raises nothing, because a report that cannot be delivered must not hide a failed test."""
+    try:
+        if report.targets:
+            deliver(report, args)
+        else:
+            tell(f"There is nothing to report. {why_empty}")
+    except UsageError as error:
+        tell(str(error))
+        return _USAGE
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
+    return 0
 
 
 class _Watcher:
