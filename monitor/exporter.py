@@ -29,6 +29,7 @@ _METRICS: dict[str, tuple[str, tuple[str, ...]]] = {
     "limit_undecided": ("1 for each limit that now falls inside a histogram bucket.", ("limit",)),
 }
 _MAY_BE_ESTIMATED = ("prefill_share", "bandwidth_bytes_per_s", "bandwidth_utilisation")
+_UNSEEN = ("down", "stale", "unauthorized")
 
 _Sample = tuple[str, tuple[str, ...], float | None]
 
@@ -88,6 +89,8 @@ def _throttling(snapshot: Snapshot) -> Iterator[_Sample]:
 
 
 def _findings(snapshot: Snapshot) -> Iterator[_Sample]:
+    if snapshot.status in _UNSEEN and not snapshot.findings:
+        return  # a count of 0 would pass for a clean bill of health
     for finding in snapshot.findings:
         yield "finding", (finding.id, finding.severity), 1
     for severity in ("info", "warning", "critical"):
