@@ -13,7 +13,7 @@ from phasetop.monitor.recording.format import RecordingError, Tick
 from phasetop.monitor.recording.packer import Packer, TickListener
 
 _BACKLOG_TICKS = 120
-_BLOCKED_S = 0.3
+_BLOCKED_S = 1.5  # one write; a busy disk can take most of a second
 
 
 def create(path: Path, overwrite: bool = False) -> io.FileIO:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from phasetop.collectors.readings.engine import EngineReading
 from phasetop.monitor.analysis.report import RunReport
 from phasetop.monitor.recording import codec, packer
 from phasetop.monitor.recording.format import MAX_LINE_BYTES, TYPES, RecordingError
@@ -23,6 +24,8 @@ from phasetop.monitor.text.report_sections import report_sections
 from tests.monitor.recording.runs import lines_of, record_script, replayed, write_lines
 
 VERSION_1 = Path(__file__).with_name("version-1.ptr")  # never write it again: it stands for the files that users have
+
+RETIRED: set[tuple[str, str]] = set()  # class and field: stored by version 1, and dropped on purpose since
 
 
 @pytest.fixture(scope="module")
@@ -59,15 +62,51 @@ def test_no_type_or_field_of_version_1_has_been_renamed():
     def check(hint, raw):
         if dataclasses.is_dataclass(hint) and isinstance(raw, dict):
             hints = typing.get_type_hints(hint)
-            assert set(raw) <= set(hints), f"{hint.__name__} lost a field that recordings hold"
-            for name, value in raw.items():
-                check(hints[name], value)
+            lost = {(hint.__name__, name) for name in raw.keys() - hints.keys()}
+            assert lost <= RETIRED, "A renamed field would be lost from old recordings. List a removed one as retired."
+            for name in raw.keys() & hints.keys():
+                check(hints[name], raw[name])
         for part in typing.get_args(hint):
             for item in raw if isinstance(raw, list) and typing.get_origin(hint) is tuple else [raw]:
                 check(part, item)
 
     for event in (event for line in lines_of(VERSION_1) for event in line.get("events", ())):
         check(TYPES[event["type"]], event["fields"])
+
+
+@dataclasses.dataclass(frozen=True)
+class LaterCounters:
+    generated_tokens: float | None = None
+    novel: float = 7.0
+
+
+@dataclasses.dataclass(frozen=True)
+class LaterReplica:
+    counters: LaterCounters
+    novel: tuple[LaterCounters, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class LaterReading:
+    """As a later release might have it: most fields gone at each depth, and new ones with defaults."""
+
+    time_s: float
+    replicas: tuple[LaterReplica, ...] = ()
+    novel: str | None = None
+
+
+def test_version_1_is_read_into_classes_that_have_gained_and_lost_fields():
+    events = (event for line in lines_of(VERSION_1) for event in line.get("events", ()))
+    stored = [event["fields"] for event in events if (event["target"], event["type"]) == (0, "EngineReading")]
+    entries = (entry for tick in Recording(VERSION_1).ticks() for entry in tick.entries)
+    today = [value for index, value in entries if index == 0 and isinstance(value, EngineReading)]
+
+    later = None
+    for fields, reading in zip(stored, today, strict=True):
+        later = codec.decode(LaterReading, fields, later)
+        replicas = tuple(LaterReplica(LaterCounters(each.counters.generated_tokens)) for each in reading.replicas)
+        assert later == LaterReading(reading.time_s, replicas)
+    assert later.replicas[0].counters.generated_tokens > 0
 
 
 @pytest.mark.parametrize("kind", TYPES.values())
