@@ -14,6 +14,7 @@ from phasetop.cli.recording import add_record_arguments, recording
 from phasetop.cli.settings import NoServer, Settings, UsageError
 from phasetop.cli.wiring import open_session
 from phasetop.monitor.analysis.snapshot import Snapshot
+from phasetop.monitor.diagnosis.verdict import BLIND
 from phasetop.monitor.diagnosis.visit import Visit
 from phasetop.monitor.session import Session
 from phasetop.monitor.text.doctor import Report, plain_report, report_json
@@ -25,7 +26,8 @@ _SHORTEST_INTERVAL_S = 0.5
 _NO_ANSWER = ("down", "stale", "unauthorized")
 _INTERRUPTED = 130
 _NARROWEST, _WIDEST = 40, 110
-_IDLE_NOTE = "Run it again while the server is in use, or add --probe to let phasetop supply the load."
+_IDLE_NOTE = "Run it again while the server is in use, or add {} to let phasetop supply the load."
+_BLIND_NOTE = "Add --probe to have it timed."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +67,8 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             if load is not None:
                 load.cancel()
 
-    report = _report(visit, load)
+    # On a terminal a failure is told once, on standard error; a saved report must carry it too.
+    report = _report(visit, load, with_failure=args.json or args.markdown)
     _show(report, args)
     snapshot = report.snapshot
     lost = snapshot.status in _NO_ANSWER
@@ -89,10 +92,19 @@ def _watch(session: Session, ticks: Iterator[Snapshot], visit: Visit, duration_s
             bar.show(visit.watched_s / duration_s, doing)
 
 
-def _report(visit: Visit, load: OwnLoad | None) -> Report:
+def _next_step(snapshot: Snapshot, was_idle: bool) -> str | None:
+    if snapshot.diagnosis.verdict == BLIND:
+        return _BLIND_NOTE
+    if not was_idle or snapshot.status == "loading" or snapshot.status in _NO_ANSWER:
+        return None
+    return _IDLE_NOTE.format("--probe --load" if snapshot.status == "sleeping" else "--probe")
+
+
+def _report(visit: Visit, load: OwnLoad | None, with_failure: bool) -> Report:
     snapshot = visit.summary()
     notes = [
-        load.failure or load.note if load else _IDLE_NOTE if visit.was_idle and snapshot.status != "loading" else None,
+        load.failure if load and with_failure else None,
+        load.note if load else _next_step(snapshot, visit.was_idle),
         snapshot.message if snapshot.message != snapshot.diagnosis.verdict else None,
         *snapshot.hardware.problems,
     ]

@@ -39,7 +39,10 @@ class OwnLoad:
             self.note = f"No probe was sent, since {state}."
             return False
         self.note, self._ended, self._probe = None, Future(), self._new_probe(self._budget_s)
-        print(f"{self._probe.cost()} A fast server gets it up to {_MOST_ROUNDS} times.", file=sys.stderr, flush=True)
+        if self._may_load or snapshot.status != "sleeping":  # or else the probe sends nothing, and says why
+            cost = f"{self._probe.cost()} A fast server gets it up to {_MOST_ROUNDS} times."
+            # The progress bar leaves the cursor at the end of its line.
+            print("\r\x1b[K" * sys.stderr.isatty() + cost, file=sys.stderr, flush=True)
         threading.Thread(target=self._work, args=(self._ended, self._probe), daemon=True, name="probe").start()
         return True
 

@@ -9,12 +9,13 @@ from phasetop.monitor.analysis.findings import Diagnosis, Finding
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.diagnosis.case import CLEAR, Case, Unchecked
 from phasetop.monitor.diagnosis.episode_log import EpisodeLog
-from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, without_echoes
+from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, is_good_news, without_echoes
 from phasetop.monitor.diagnosis.rules.table import RULES, Rule
 from phasetop.monitor.diagnosis.trail import Trail
 from phasetop.monitor.diagnosis.verdict import verdict, wait_split
 
 HOLD_S = 8.0
+_ONLY_USERS = "only real traffic shows it, and the load was a probe's"
 _IDLE_RULES = tuple(rule for rule in RULES if rule.when_idle)
 
 
@@ -48,6 +49,8 @@ class Examiner:
                     self._suspect(rule, outcome, time_s)
                 elif not case.active or (rule.id in self._suspicions and self._suspicions[rule.id].shown):
                     continue
+                elif outcome is not None and rule.needs_users and case.recently_probed:
+                    unchecked.append((rule.label, _ONLY_USERS))
                 elif isinstance(outcome, Unchecked):
                     unchecked.append((rule.label, outcome.why))
                 elif outcome == CLEAR:
@@ -61,7 +64,8 @@ class Examiner:
         if findings and findings[0].severity != "info":
             text, healthy = findings[0].summary, False
         else:
-            text, healthy = verdict(case, any(each.finding.severity != "info" for each in suspicions))
+            suspicious = any(each.finding.severity != "info" for each in suspicions)
+            text, healthy = verdict(case, suspicious, not all(map(is_good_news, findings)))
         return Diagnosis(text, healthy, findings, wait_split(case), tuple(ruled_out), tuple(unchecked), episodes)
 
     def _suspect(self, rule: Rule, finding: Finding, time_s: float) -> None:

@@ -6,6 +6,7 @@ from phasetop.monitor.diagnosis.beat import Beat
 from phasetop.monitor.diagnosis.prompt_patterns import Pattern, Prompt, find_pattern
 
 _KEPT_PROMPTS = 40
+_CROWD = 2  # running requests: more than an agent and its side request
 _FORGET_AFTER_S = 1800.0  # one turn of an agent on a CPU can take minutes
 
 
@@ -25,5 +26,8 @@ class PromptLog:
                 self.prompts.clear()
             self.prompts.append(Prompt(beat.time_s, self._computed / count, self._cached / count, count))
             self.pattern = find_pattern(list(self.prompts), counts_cached)
+            # Turns of one conversation follow each other. Among many users, a few rising prompts are mere chance.
+            if self.pattern and self.pattern.kind == "growing" and not self.pattern.certain and beat.running > _CROWD:
+                self.pattern = None
         if count or not beat.running:
             self._computed = self._cached = 0.0

@@ -19,6 +19,10 @@ def is_worse(finding: Finding, than: Finding) -> bool:
     return (-SEVERITY_RANK[finding.severity], finding.weight) > (-SEVERITY_RANK[than.severity], than.weight)
 
 
+def is_good_news(finding: Finding) -> bool:
+    return _PLACES[finding.id][1].good_news
+
+
 def is_superseded(finding: Finding, faults: Collection[Finding]) -> bool:
     """Whether it is a note that one of `faults` accounts for, or good news that they belie."""
     if finding.severity != "info":

@@ -12,8 +12,11 @@ _SILENT_S = 3.0
 _RECENT_LOAD_S = 120.0
 
 
-def verdict(case: Case, suspicious: bool) -> tuple[str, bool]:
-    """The line, and whether it says that measured work is healthy. `suspicious`: a warning awaits confirmation."""
+def verdict(case: Case, suspicious: bool, noted: bool) -> tuple[str, bool]:
+    """The line, and whether it says that measured work is healthy.
+
+    `suspicious`: a warning awaits confirmation. `noted`: a note that is not good news stands beside the line.
+    """
     snapshot, trail = case.snapshot, case.trail
     if snapshot.status not in ("ok", "no_metrics"):
         return snapshot.message or "", False
@@ -27,7 +30,9 @@ def verdict(case: Case, suspicious: bool) -> tuple[str, bool]:
     if case.tokens_per_s is None:
         if snapshot.prefilling:
             return "Reading a prompt: no verdict until tokens flow", False
-        return BLIND if case.now.generated_tokens is None else "Working: too few tokens yet for a verdict", False
+        # The first reading has no count of tokens either, since it takes two to make one.
+        uncounted = case.now.generated_tokens is None and (case.blind or case.now.span_s > 0) and not snapshot.probing
+        return BLIND if uncounted else "Working: too few tokens yet for a verdict", False
     parts = [f"{number(case.tokens_per_s)} tok/s" + (" each" if (case.now.batch or 1.0) >= 1.5 else "")]
     if case.now.ttft.mean_s is not None:
         parts.append(f"first token in {'~' * ('ttft_mean_s' in snapshot.estimated)}{duration(case.now.ttft.mean_s)}")
@@ -37,6 +42,8 @@ def verdict(case: Case, suspicious: bool) -> tuple[str, bool]:
         return f"Checking: {', '.join(parts)}", False
     if case.is_slow:
         return f"{SLOW}: {', '.join(parts)}", False
+    if noted:
+        return f"No clear fault: {', '.join(parts)}", True
     # With no healthy speed to compare, a slow server could pass every check that can be made.
     return f"{'Nothing is wrong' if case.is_at_healthy_speed else 'No fault found'}: {', '.join(parts)}", True
 

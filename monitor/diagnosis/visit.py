@@ -52,7 +52,8 @@ class Visit:
         # A note from before the fault was recognised would only distract from it.
         faults = worst_first(each for each in self._worst.values() if each.severity != "info")
         findings = worst_first(each for each in self._worst.values() if not is_superseded(each, faults))
-        open_labels = [rule.label for rule in RULES if rule.id not in self._worst]
+        # A rule whose signs another finding accounts for may have held unseen, so it was not ruled out.
+        open_labels = [rule.label for rule in RULES if self._worst.keys().isdisjoint({rule.id, *rule.hidden_by})]
         verdict, healthy = (faults[0].summary, False) if faults else self._verdict()
         diagnosis = Diagnosis(
             verdict,

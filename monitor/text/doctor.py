@@ -80,7 +80,7 @@ def _lines(report: Report, width: int) -> Iterator[str]:
         yield from (wrapped(line, "  - ") for line in finding.evidence)
         yield from (wrapped(text, f"  {label + ':':6}") for label, text in finding_parts(finding, diagnosis))
     if wait := wait_text(diagnosis):
-        yield from ("", wrapped(wait, "A request: "))
+        yield from ("", wrapped(wait, "A request's time: "))
     if diagnosis.ruled_out:
         yield from ("", wrapped(", ".join(diagnosis.ruled_out), "Ruled out: "))
     if diagnosis.unchecked:

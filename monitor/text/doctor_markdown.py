@@ -62,7 +62,7 @@ def _facts(snapshot: Snapshot) -> dict[str, str | None]:
         "Prefill": f"~{numbers.number(prefill)} tok/s while it reads" if prefill else None,
         "First token": estimated + numbers.duration(ttft_s) if ttft_s else None,
         "Cache hits": None if total.cache_hit_rate is None else numbers.percent(total.cache_hit_rate),
-        "A request": wait_text(snapshot.diagnosis),
+        "A request's time": wait_text(snapshot.diagnosis),
     }
 
 

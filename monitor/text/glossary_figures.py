@@ -131,7 +131,7 @@ FIGURES = (
         "The reasons that the driver gives, believed only while the device is at work and they last, with the share "
         "of the clock that was lost.",
         "Cooling, the power limit, and running on a battery. A card at full load normally sits at its power cap.",
-        ("throttle", "temperature", "power", "clock"),
+        ("throttle", "thermal", "temperature", "power", "clock"),
     ),
     Term(
         "speculation",
@@ -140,6 +140,26 @@ FIGURES = (
         "Tokens made for one request in a step, and accepted drafts over all drafts.",
         "How predictable the text is. The acceptance rate alone does not say whether it pays.",
         ("speculative decoding", "draft", "acceptance", "tokens_per_step"),
+    ),
+    Term(
+        "gpu",
+        "GPU use and memory",
+        "GPU use is the share of time in which some kernel ran. It is near 100% for one slow stream and for a full "
+        "batch alike, so it says little about speed.",
+        "Both are the driver's figures. The memory in use holds the weights, the KV pool and working buffers.",
+        "vLLM and SGLang reserve most of the memory at their start, so a full card is normal. KV occupancy says how "
+        "much of that is in use.",
+        ("vram", "gpu memory", "gpu utilisation", "gpu utilization"),
+    ),
+    Term(
+        "verdict",
+        "The verdict",
+        "The top line: the worst finding, or else that nothing is wrong, that no fault was found, or that the server "
+        "is idle.",
+        "A warning needs a measured symptom and a cause. Nothing is wrong means that the speed is in the healthy "
+        "band. No fault found means that the checks passed, with no band to compare.",
+        "More can be checked on the server's own machine, under load, and with a probe.",
+        ("diagnosis", "findings", "doctor"),
     ),
     Term(
         "estimates",
@@ -207,7 +227,7 @@ MIX_UPS = (
         "Weight bytes come from the model's file, and the KV type from the server's flags. --quant and --kv-type "
         "override them.",
         "Smaller weights speed up every step. A smaller KV type helps at long context, and fits more requests.",
-        ("quant", "quantisation", "quantization", "kv type"),
+        ("quant", "quantisation", "quantization", "kv type", "kv precision", "weight precision"),
     ),
     Term(
         "gb_or_gib",

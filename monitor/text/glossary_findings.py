@@ -185,7 +185,7 @@ FINDINGS = (
         "Hidden thinking",
         "The model reasons before it answers, and many clients hide those tokens, so it seems slow to start.",
         "A probe times the first token and the first token of the answer. The gap must be a second or more, and "
-        "longer than the TTFT.",
+        "longer than the TTFT, or the reply must end while it still reasons.",
         "Turning reasoning off or capping it. That is a trade against quality, and no fault.",
         ("thinking", "reasoning"),
     ),

@@ -7,6 +7,7 @@ from phasetop.monitor.text.numbers import count, duration, number
 _NOTICED_S = 0.4  # of needless prefill in each turn
 _SHOWN_S = 30.0  # after the last such prompt: an agent thinks between its turns
 _LISTED = 5
+_TOO_FEW = "So few prompts could grow like this by chance. Watch a few more turns to be sure."
 
 
 def cache_defeated(case: Case) -> Outcome:
@@ -24,7 +25,7 @@ def cache_defeated(case: Case) -> Outcome:
     if pattern.kind == "alike" and not _is_costly(case, computed, whole_s):
         return CLEAR
     wasted_s, off = whole_s * wasted / computed, case.launch.prefix_caching is False
-    state = "is off" if off else "defeated" if pattern.certain else "defeated?"
+    state = "is off" if off else "defeated" if pattern.certain else "may be defeated"
     return case.finding(
         "cache_defeated.off" if off else "cache_defeated",
         "warning" if pattern.certain else "info",
@@ -33,6 +34,7 @@ def cache_defeated(case: Case) -> Outcome:
             *_evidence(pattern, snapshot.total.prompt_tokens_cached is not None),
             "The server was started with its prefix cache off." if off else None,
             "This is a fault only if these are turns of one conversation, or share their start.",
+            _TOO_FEW if pattern.kind == "growing" and not pattern.certain else None,
         ),
         cost=f"{duration(wasted_s)} more before every reply",
         gain=f"a working cache: prefill about {duration(whole_s)} → {duration(whole_s - wasted_s)}"

@@ -81,16 +81,29 @@ def reloading(case: Case) -> Outcome:
 
 
 def thinking_s(case: Case) -> float | None:
+    """All of the probe's reply, where it ended before the answer began."""
     probe, age_s = case.snapshot.probe, case.snapshot.probe_age_s
-    if probe is None or probe.first_answer_s is None or probe.ttft_s is None or (age_s or 0.0) > _PROBE_SHOWN_S:
+    if probe is None or probe.ttft_s is None or (age_s or 0.0) > _PROBE_SHOWN_S:
         return None
-    return max(probe.first_answer_s - probe.ttft_s, 0.0)
+    if probe.first_answer_s is not None:
+        return max(probe.first_answer_s - probe.ttft_s, 0.0)
+    speed = probe.decode_tokens_per_s
+    return probe.output_tokens / speed if probe.output_tokens and speed else None
 
 
 def hidden_thinking(case: Case) -> Outcome:
     seconds, probe = thinking_s(case), case.snapshot.probe
     if seconds is None or probe is None:
         return Unchecked("only a probe can see it") if case.active else None
+    # Most reasoning outlasts a probe's short reply, so this is the usual case.
+    if probe.first_answer_s is None:
+        return case.finding(
+            "hidden_thinking",
+            "info",
+            f"Thinking: the model reasons {duration(seconds)}+ before it answers",
+            (f"The probe's replies were still reasoning when they ended, after {number(probe.output_tokens)} tokens.",),
+            cost=f"over {duration(seconds)} for each reply; the answers may be the better for it",
+        )
     if seconds < max(1.0, probe.ttft_s or 0.0):
         return CLEAR
     tokens = seconds * probe.decode_tokens_per_s if probe.decode_tokens_per_s else None

@@ -36,7 +36,8 @@ def slow_kernels(case: Case) -> Outcome:
     if case.band is None or case.utilisation is None:
         if path and case.utilisation is not None and case.utilisation < 0.2:
             return case.finding(path[0], "info", f"Slow kernels? {path[1]}", (path[2], case.speed_evidence()))
-        return NO_ROOFLINE
+        view = case.snapshot.bandwidth
+        return Unchecked(why) if (why := view.ceiling_missing or view.suspect) else NO_ROOFLINE
     if case.utilisation >= (0.75 if path else _FAR_BELOW) * case.band[0] or _speculates(case):
         return CLEAR
     if path is None:

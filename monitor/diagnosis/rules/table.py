@@ -13,6 +13,7 @@ class Rule:
     label: str  # as "ruled out" lists it
     confirm_s: float = 1.5  # how long it must hold before it is shown; 0 for a rule that looks back by itself
     when_idle: bool = False
+    needs_users: bool = False  # a probe's load cannot rule it out
     good_news: bool = False  # not shown beside any warning
     hidden_by: frozenset[str] = frozenset()  # findings that account for the same signs
     follows_from: frozenset[str] = frozenset()  # findings that make this one a consequence
@@ -42,20 +43,29 @@ RULES = (
     Rule(speed.eager_mode, "eager mode", hidden_by=_MISPLACED),
     Rule(speed.speculation_not_paying, "wasted speculation", 3, hidden_by=_HELD_BACK),
     Rule(speed.slow_kernels, "slow kernels", 3, hidden_by=_SLOW_STEPS),
-    Rule(traffic.uneven_replicas, "uneven replicas", 0.75),
-    Rule(traffic.kv_exhausted, "a full KV pool", 0, hidden_by=frozenset({"hung"})),
-    Rule(cache.cache_defeated, "a defeated cache", 0, when_idle=True),
+    Rule(traffic.uneven_replicas, "uneven replicas", 0.75, needs_users=True),
+    Rule(traffic.kv_exhausted, "a full KV pool", 0, needs_users=True, hidden_by=frozenset({"hung"})),
+    Rule(cache.cache_defeated, "a defeated cache", 0, when_idle=True, needs_users=True),
     Rule(
         traffic.queueing,
-        "queueing",
+        "too few slots",
         0,
+        needs_users=True,
         hidden_by=frozenset({"hung", "kv_exhausted", "uneven_replicas"}),
         follows_from=_HELD_BACK,
     ),
-    Rule(traffic.prefill_stalls_decode, "prefill stalls", 0, when_idle=True, hidden_by=frozenset({"kv_exhausted"})),
+    Rule(
+        traffic.prefill_stalls_decode,
+        "prefill stalls",
+        0,
+        when_idle=True,
+        needs_users=True,
+        hidden_by=frozenset({"kv_exhausted"}),
+    ),
     Rule(
         traffic.prefill_bound,
         "long prompts",
+        needs_users=True,
         hidden_by=frozenset({"cache_defeated", "prefill_stalls_decode", "queueing", "kv_exhausted"}),
         follows_from=_HELD_BACK,
     ),

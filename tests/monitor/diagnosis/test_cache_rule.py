@@ -58,6 +58,14 @@ def test_look_alikes(prompts):
     assert "cache_defeated" not in turns(prompts).found
 
 
+@pytest.mark.parametrize(("running", "found"), [(1, "info"), (6, None)])
+def test_three_rising_prompts_are_a_suspicion_only_if_one_user_could_have_sent_them(running, found):
+    rig = Rig().run(2, running=0)
+    for tokens in (4000, 4300, 4600):
+        rig.run(1, running=running, prefill_s=0.8, prompts=[(tokens, 0)]).run(1, running=running)
+    assert rig.found.get("cache_defeated") == found
+
+
 def test_what_costs_next_to_nothing_is_left_alone():
     assert "cache_defeated" not in turns([(600 + 50 * turn, 0) for turn in range(8)], tokens_per_s=20_000).found
 

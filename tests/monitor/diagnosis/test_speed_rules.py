@@ -148,3 +148,9 @@ def test_thinking_is_the_gap_before_the_answer_and_not_a_long_answer(first_answe
     rig.analysis.add(ProbeEvent(rig.time_s, running=False, speeds=speeds))
     assert rig.run(2, running=0).found == found
     assert dict(rig.diagnosis.wait_s).get("thinking") == (pytest.approx(8.8) if found else None)
+
+
+def test_a_probe_that_ends_before_the_reasoning_does_is_thinking_too():
+    rig = Rig()
+    rig.analysis.add(ProbeEvent(rig.time_s, running=False, speeds=ProbeSpeeds(0.2, 5000, 50, 500, 128)))
+    assert rig.run(2, running=0).first.summary == "Thinking: the model reasons 2.6 s+ before it answers"
