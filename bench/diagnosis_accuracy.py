@@ -14,15 +14,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import captures, diagnosis_faults
-from bench.diagnosis_labels import CAPTURES, HEALTHY_LOADS, SCENARIO_FAULTS
+from bench.diagnosis_labels import CAPTURES, HEALTHY_LOADS, HIDDEN_FAULTS, SCENARIO_FAULTS
+from bench.docs import DOCS, replace_section
 from bench.simulated import Simulated
+from phasetop.cli.doctor import DEFAULT_DURATION_S
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.monitor.analysis.findings import Finding
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.diagnosis.prompt_patterns import Prompt, find_pattern
 from phasetop.monitor.diagnosis.visit import Visit
 
-PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
+_PAGE = "accuracy.md"
+_SERVER_FLAGS = "--host 127.0.0.1 --offline --metrics -t 1 -c 4096 -ctk q8_0 -ctv q8_0 -fa on"
+_JOIN_EVERY_TENTHS = 23
 _SEEDS, _SECONDS = 3, 300
 _DRAWS, _PROMPTS = 2000, 20
 
@@ -53,24 +57,43 @@ def _names(ids: Sequence[str]) -> str:
     return ", ".join(f"`{each}`" for each in ids) or "none"
 
 
+def late_visits(name: str) -> Iterator[list[str]]:
+    """The warnings of a default `doctor` that joins every few seconds, each time at another point between polls."""
+    for tenths in range(0, int(10 * (captures.load(name).end_s - DEFAULT_DURATION_S)), _JOIN_EVERY_TENTHS):
+        snapshots = captures.play(name, offset_s=0.05 + tenths / 10)
+        end_s = snapshots[0].time_s + DEFAULT_DURATION_S + 0.5
+        yield warnings_of([each for each in snapshots if each.time_s <= end_s])
+
+
 def _recorded() -> Iterator[str]:
-    found = {name: findings_of(captures.play(name)) for name in CAPTURES}
-    yield from ("### On captures of real servers", "", "The faults are model-labelled, from how each was recorded.", "")
-    yield from ("| Capture | Fault | Warnings | Notes |", "|---|---|---|---|")
-    hits = alarms = 0
+    yield from ("### On captures of real servers", "")
+    yield "The faults are model-labelled, from how each capture was set up. The rules were written with these captures"
+    yield "at hand, so they are no held-out test. A visit is a `doctor` of 15 s; one starts every 2.3 s of the capture."
+    yield from (
+        "",
+        "| Capture | Fault | Warnings over all of it | Notes | Visits that name it | With another warning |",
+    )
+    yield "|---|---|---|---|--:|--:|"
+    hits = alarms = silent = sound_visits = alarmed_visits = 0
     for name, fault in CAPTURES.items():
-        warned = [each.id for each in found[name] if each.severity != "info"]
-        notes = [each.id for each in found[name] if each.severity == "info"]
-        hits += fault is not None and warned[:1] == [fault]
-        alarms += fault is None and bool(warned)
-        if fault or found[name]:
-            yield f"| {name} | {_names([fault] if fault else [])} | {_names(warned)} | {_names(notes)} |"
+        found, visits = findings_of(captures.play(name)), list(late_visits(name))
+        warned = [each.id for each in found if each.severity != "info"]
+        notes = [each.id for each in found if each.severity == "info"]
+        wrong = sum(any(each != fault for each in visit) for visit in visits)
+        if fault:
+            hits += warned[:1] == [fault]
+        else:
+            alarms, silent = alarms + bool(warned), silent + (not found)
+            sound_visits, alarmed_visits = sound_visits + len(visits), alarmed_visits + wrong
+        if fault or found or wrong:
+            named = f"{sum(visit[:1] == [fault] for visit in visits)} of {len(visits)}" if fault else "–"
+            cells = (name, _names([fault] if fault else []), _names(warned), _names(notes), named, str(wrong))
+            yield f"| {' | '.join(cells)} |"
     faulty = sum(fault is not None for fault in CAPTURES.values())
-    silent = sum(fault is None and not found[name] for name, fault in CAPTURES.items())
-    yield ""
-    yield f"The first warning is right on {hits} of {faulty} faulty captures."
-    yield f"Of {len(CAPTURES) - faulty} with no fault, {alarms} get a warning, and {silent} get no finding at all."
-    yield "These captures were also used while the rules were written, so they are no held-out test."
+    yield from ("", f"- The first warning is right on {hits} of {faulty} faulty captures.")
+    yield from (f"- {name} can only be missed or guessed: {why}." for name, why in HIDDEN_FAULTS.items())
+    yield f"- Of {len(CAPTURES) - faulty} captures with no fault, {alarms} get a warning and {silent} get no finding."
+    yield f"  Of {sound_visits} visits to them, {alarmed_visits} end in a warning."
 
 
 def _simulated() -> Iterator[str]:
@@ -97,36 +120,37 @@ def _simulated() -> Iterator[str]:
 def _live(port: int | None) -> Iterator[str]:
     from tests.live.conftest import LLAMA_SERVER, MODEL, free_port, start
 
+    def start_server(*flags):
+        chosen = port or free_port()
+        command = [LLAMA_SERVER, "-m", MODEL, "--port", str(chosen), *_SERVER_FLAGS.split(), *flags]
+        return start(command, chosen, "/health", Path(folder) / "log", {"HOME": folder})
+
+    def examine(trial, mend=None):
+        with diagnosis_faults.staged(start_server, trial, mend) as (url, felt):
+            report = diagnosis_faults.doctor(url, "--duration", str(trial.seconds))[1]
+            return report, trial.symptom(felt) if felt.gaps_s else "no token"
+
     with tempfile.TemporaryDirectory() as folder:
-
-        def start_server(*flags):
-            chosen = port or free_port()
-            command = [
-                LLAMA_SERVER,
-                "-m",
-                MODEL,
-                "--host",
-                "127.0.0.1",
-                "--port",
-                str(chosen),
-                "--offline",
-                "--metrics",
-            ]
-            command += ["-t", "1", "-c", "4096", "-ctk", "q8_0", "-ctv", "q8_0", "-fa", "on", *flags]
-            return start(command, chosen, "/health", Path(folder) / "log", {"HOME": folder})
-
-        yield from ("### On a live llama-server", "")
-        yield f"Build 9222 with SmolLM2-135M on {diagnosis_faults.CORES} CPU cores; one run of `phasetop doctor` each."
-        yield from ("", "| Set-up | Warnings | Advice applied | Warnings after |", "|---|---|---|---|")
-        for trial in (*diagnosis_faults.FAULTS, *diagnosis_faults.HEALTHY):
-            report = diagnosis_faults.examine(start_server, trial)
-            warned, applied, after = diagnosis_faults.warnings(report), "", ""
+        rows, hits = [], 0
+        for trial in diagnosis_faults.FAULTS:
+            report, symptom = examine(trial)
+            warned, mended = diagnosis_faults.warnings(report), "– | – | –"
+            hits += warned[:1] == [trial.expected]
             if trial.expected in warned:
                 flags = diagnosis_faults.advised_flags(report, trial.expected)
                 applied = f"`{' '.join(flags)}`" if flags else "hog stopped" if trial.hogs else "clock removed"
-                after = _names(diagnosis_faults.warnings(diagnosis_faults.examine(start_server, trial, flags)))
-            name = trial.name if trial.expected else f"healthy: {trial.name}"
-            yield f"| {name} | {_names(warned)} | {applied} | {after} |"
+                report, after = examine(trial, flags)
+                mended = f"{applied} | {_names(diagnosis_faults.warnings(report))} | {after}"
+            rows.append(f"| {trial.name} | {_names(warned)} | {symptom} | {mended} |")
+        healthy = {trial.name: examine(trial)[0] for trial in diagnosis_faults.HEALTHY}
+
+    yield from ("### On a live llama-server", "")
+    yield f"Build 9222 with SmolLM2-135M on {diagnosis_faults.CORES} shared cores of an {report['devices'][0]['name']}."
+    yield "Each cell is one run of `phasetop doctor`, of 10 or 15 s. The symptom is timed by the client."
+    yield from ("", "| Fault | Warnings | Symptom | Advice applied | Warnings after | Symptom after |")
+    yield from ("|---|---|---|---|---|---|", *rows, "", f"The first warning is right for {hits} of {len(rows)}.", "")
+    yield from ("| Healthy load | Warnings |", "|---|---|")
+    yield from (f"| {name} | {_names(diagnosis_faults.warnings(each))} |" for name, each in healthy.items())
 
 
 def main() -> None:
@@ -136,14 +160,13 @@ def main() -> None:
     parser.add_argument("--write", action="store_true")
     args = parser.parse_args()
 
-    section = re.compile(r"(?<=<!-- diagnosis -->\n).*?(?=<!-- /diagnosis -->)", re.DOTALL)
-    kept = re.search(r"### On a live.*", section.search(PAGE.read_text())[0], re.DOTALL)
+    kept = re.search(r"### On a live llama-server.*(?=<!-- /diagnosis -->)", (DOCS / _PAGE).read_text("utf-8"), re.S)
     live = "\n".join(_live(args.port)) if args.live else kept[0].strip() if kept else ""
-    intro = "Written by `python -m bench.diagnosis_accuracy --live --write`."
-    text = "\n\n".join(filter(None, (intro, "\n".join(_recorded()), "\n".join(_simulated()), live))) + "\n"
+    intro = "Written by `python -m bench.diagnosis_accuracy --live --write`. No GPU fault was caused on a real GPU."
+    text = "\n\n".join(filter(None, (intro, "\n".join(_recorded()), "\n".join(_simulated()), live)))
     print(text)
     if args.write:
-        PAGE.write_text(section.sub(lambda _: text, PAGE.read_text()))
+        replace_section(_PAGE, "diagnosis", [text])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ CAPTURES: dict[str, str | None] = {
     "llamacpp/queue-parallel1": "queueing",
     "llamacpp/long-prefill-stall": "prefill_stalls_decode",
     "llamacpp/new-mixed": "prefill_stalls_decode",
-    # The server's replies do not show these: its build counts no cached tokens and no KV use, and a hog is not in them.
     "llamacpp/cache-hit-then-defeated": "cache_defeated",
     "llamacpp/load-kvfull-restart": "kv_exhausted",
     "llamacpp/cpu-hog": "cpu_contention",
@@ -26,7 +25,11 @@ CAPTURES: dict[str, str | None] = {
     **{f"llamacpp/{name}": None for name in _SOUND_LLAMACPP.split()},
     "ollama/chat": None,
 }
-HIDDEN_FAULTS = ("llamacpp/cache-hit-then-defeated", "llamacpp/load-kvfull-restart", "llamacpp/cpu-hog")
+HIDDEN_FAULTS = {
+    "llamacpp/cache-hit-then-defeated": "its build counts no cached tokens",
+    "llamacpp/load-kvfull-restart": "its build reports no KV use and no failed requests",
+    "llamacpp/cpu-hog": "a capture holds the server's replies, and a hog shows only on its machine",
+}
 
 SCENARIO_FAULTS = {
     "queueing": "queueing",

@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 
 from bench import captures
-from bench.diagnosis_accuracy import findings_of, warnings_of
+from bench.diagnosis_accuracy import findings_of, late_visits, warnings_of
 from bench.diagnosis_labels import CAPTURES, HEALTHY_LOADS, HIDDEN_FAULTS, SCENARIO_FAULTS
 from bench.simulated import Simulated
 from phasetop.demo.scenarios import SCENARIOS
@@ -25,6 +25,13 @@ def test_a_capture_gets_its_fault_and_no_other_warning(name):
 @pytest.mark.parametrize("name", HIDDEN_FAULTS)
 def test_a_fault_that_the_server_does_not_show_gets_no_wrong_name(name):
     assert set(warnings_of(play(name))) <= {CAPTURES[name]}
+
+
+@pytest.mark.parametrize(
+    "name", ["vllm/preemption", "vllm/mixed", "vllm/conversation", "llamacpp/new-mixed", "llamacpp/parallel4"]
+)
+def test_a_doctor_that_joins_late_names_nothing_but_the_fault(name):
+    assert {each for visit in late_visits(name) for each in visit} == {CAPTURES[name]} - {None}
 
 
 @pytest.mark.parametrize("interval_s", [0.5, 2.0])
