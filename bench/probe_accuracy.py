@@ -21,7 +21,7 @@ from pathlib import Path
 from statistics import median
 
 from phasetop.cli.settings import Settings
-from phasetop.cli.wiring import make_target
+from phasetop.cli.targets import make_target
 from phasetop.collectors.address import parse_address
 from phasetop.collectors.http import Endpoint, TransportError
 from phasetop.monitor.analysis.probe_result import ProbeProgress, ProbeResult

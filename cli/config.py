@@ -78,7 +78,8 @@ def _target_entries(targets: Any, where: str) -> list[tuple[str, dict[str, Any]]
     entries: dict[str, dict[str, Any]] = {}
     for key, given in pairs:
         entry = _normalised(given, where) if isinstance(given, dict) else {"url": given}
-        name = plain_text(key or entry.get("name") or str(entry.get("url")).rpartition("@")[2], 60)
+        own_name, url = (text if isinstance(text := entry.get(each), str) else "" for each in ("name", "url"))
+        name = plain_text(key or own_name or url.rpartition("@")[2] or f"number {len(entries) + 1}", 60)
         if name in entries:
             raise UsageError(f"{where} has two targets named {name}. Rename one.")
         entries[name] = entry

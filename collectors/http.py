@@ -75,6 +75,10 @@ class Endpoint:
         """An endpoint with its own connections. The key never goes to a different address."""
         return Endpoint(address or self.address, None if address else self.api_key, self._ca_file)
 
+    def advance(self) -> bool:
+        """Whether there is anything new to read. A server itself always has."""
+        return True
+
     def get(self, path: str, timeout_s: float = TIMEOUT_S) -> Reply:
         return self._request("GET", path, None, timeout_s)
 

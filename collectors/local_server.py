@@ -2,6 +2,7 @@
 
 import math
 import socket
+import threading
 
 import psutil
 
@@ -94,17 +95,39 @@ class LocalServer:
         self.process = ServerProcess(pids, visible(root.cwd), self._launch) if root else None
 
 
+class _Survey:
+    """One look at the processes and their sockets. The servers of a fleet all want it at once, so they share it."""
+
+    _lock = threading.Lock()
+    _latest: "_Survey | None" = None
+
+    def __init__(self, processes: ProcessList) -> None:
+        self._source = processes
+        self.processes = {process.pid: process for process in processes()}
+        self.engines = engine_processes(self.processes.values())
+        self.listeners = _listeners(self.processes)
+        self._ended_s = clock.now_s()
+
+    @classmethod
+    def take(cls, processes: ProcessList) -> "_Survey":
+        asked_s = clock.now_s()
+        with cls._lock:
+            if cls._latest is None or cls._latest._source is not processes or cls._latest._ended_s <= asked_s:
+                cls._latest = cls(processes)
+            return cls._latest
+
+
 def _find(address: Address, processes: ProcessList) -> tuple[psutil.Process | None, Launch]:
-    candidates = list(processes())
-    engines = [each for each in engine_processes(candidates) if each.address and each.address.port == address.port]
+    survey = _Survey.take(processes)
+    engines = [each for each in survey.engines if each.address and each.address.port == address.port]
     here = _is_this_machine(address)
-    listener = _listener(address.port, candidates) if here else None
+    listener = survey.listeners.get(address.port) if here else None
     # An engine that only claims the port by default does not outrank the tunnel that really holds it.
     if listener is not None and (visible(listener.name) or "").lower().removesuffix(".exe") in _FORWARDERS:
         return None, Launch()
     for engine in sorted(engines, key=lambda each: each.managed):
         if here or (engine.address and engine.address.host == address.host):
-            return next(process for process in candidates if process.pid == engine.pid), engine.launch
+            return survey.processes[engine.pid], engine.launch
     return listener, Launch()
 
 
@@ -113,10 +136,15 @@ def _is_this_machine(address: Address) -> bool:
     return address.is_loopback or address.host in own or address.host == socket.gethostname().lower()
 
 
-def _listener(port: int, candidates: list[psutil.Process]) -> psutil.Process | None:
+def _listeners(processes: dict[int, psutil.Process]) -> dict[int, psutil.Process]:
+    """By port. Of several that share a socket, the one with the lowest id."""
     try:
         sockets = psutil.net_connections("tcp")
+        held = [
+            (each.pid, each.laddr[1])
+            for each in sockets
+            if each.status == psutil.CONN_LISTEN and each.pid and each.laddr
+        ]
     except psutil.AccessDenied:  # macOS lists sockets only process by process
-        return next((process for process in candidates if port in listening_ports(process)), None)
-    owners = {each.pid for each in sockets if each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,)}
-    return next((process for process in candidates if process.pid in owners), None)
+        held = [(pid, port) for pid, process in processes.items() for port in listening_ports(process)]
+    return {port: processes[pid] for pid, port in sorted(held, reverse=True) if pid in processes}

@@ -40,6 +40,8 @@ class ServerFeed:
         self.pids: tuple[int, ...] = ()
 
     def poll(self) -> None:
+        if not self._target.endpoint.advance():
+            return  # an adapter that read one scrape twice would take it for a server that had stood still
         reading = self._source.read()
         self.pids = reading.process.pids if reading.process else ()
         if reading.info is None:

@@ -9,7 +9,6 @@ from typing import Protocol
 
 from phasetop.collectors.clock import now_s
 from phasetop.collectors.hardware.sources import HardwareSource
-from phasetop.collectors.prometheus_endpoint import ScrapedEndpoint
 from phasetop.collectors.readings.hardware import HardwareReading
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.analysis.target import Event, SourceStarted, TargetAnalysis, TargetSetup
@@ -139,7 +138,7 @@ class Session:
         self.targets.append(target)
         self._analyses.append(TargetAnalysis(target.setup))
         self._feeds.append(feed)
-        self._pollers.append(Poller(functools.partial(_poll_server, target, feed), feed.report_fault, self._finished))
+        self._pollers.append(Poller(feed.poll, feed.report_fault, self._finished))
         for listener in self.listeners:
             listener.target_added(index, target.setup)
         for started in self._started_sources:
@@ -164,9 +163,3 @@ class Session:
     def _keep_discovering(self, discover: Callable[[], Sequence[Target]]) -> None:
         while not self._stopped.wait(_DISCOVER_EVERY_S):
             self._arrivals.put(discover())
-
-
-def _poll_server(target: Target, feed: ServerFeed) -> None:
-    # An adapter that read one scrape twice would take it for a server that had stood still.
-    if not isinstance(target.endpoint, ScrapedEndpoint) or target.endpoint.advance():
-        feed.poll()

@@ -46,7 +46,8 @@ def _read_theme(path: Path) -> Theme:
     for heading in ("colours", "colors"):
         if isinstance(given.get(heading), dict):
             given |= {key.strip().lower(): value for key, value in given.pop(heading).items()}
-    base_name = _normalised(str(given.pop("base", "dark")))
+    named = given.pop("base", "dark")
+    base_name = _normalised(named) if isinstance(named, str) else None
     base = next((theme for theme in BUILT_IN if theme.name == base_name), None)
     if base is None:
         raise ThemeError(f"{path}: base must be one of {', '.join(theme.name for theme in BUILT_IN)}.")

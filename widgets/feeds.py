@@ -8,16 +8,19 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from phasetop.monitor.analysis.limits import Breach, LimitWatch
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.analysis.target import Marker
 from phasetop.monitor.recording.format import RecordingError
-from phasetop.monitor.recording.playback import Playback
 from phasetop.monitor.recording.recent import RecentHistory
 from phasetop.monitor.recording.recorder import Recorder
 from phasetop.monitor.session import Session
 from phasetop.monitor.text import numbers
+
+if TYPE_CHECKING:
+    from phasetop.monitor.recording.playback import Playback
 
 _KEPT_TICKS = 300  # for stepping back; a fleet shares them out
 _LEAST_KEPT_TICKS = 20
@@ -149,7 +152,7 @@ class LiveFeed(Feed):
 
     def save(self) -> None:
         def write(recent: RecentHistory) -> None:
-            path = Path(time.strftime("phasetop-%Y%m%d-%H%M%S.rec"))
+            path = Path(time.strftime("phasetop-%Y%m%d-%H%M%S.ptr"))
             try:
                 recent.save(path)
             except RecordingError as error:
@@ -178,7 +181,7 @@ def _only_redraw() -> None:
 
 
 class ReplayFeed(Feed):
-    def __init__(self, playback: Playback) -> None:
+    def __init__(self, playback: "Playback") -> None:
         super().__init__(playback.interval_s)
         self._playback = playback
         self._orders: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()

@@ -25,6 +25,10 @@ class View:
         """For a chart that takes `width` cells with its scale."""
         return TimeAxis(self.snapshot.history, self.ticks, max(width - AXIS, 1))
 
+    def span(self, axis: TimeAxis) -> Row:
+        """For the corner of a panel: each fits its charts to its own width."""
+        return [(f"last {numbers.duration(axis.shown_ticks * self.interval_s)}", "muted")]
+
     def figure(self, name: str, style: Callable[[float | None], str], role: str = "text bold") -> Span:
         known = HEADLINE[name](self.snapshot) is not None
         return figure(self.snapshot, name, style), role if known else "muted"

@@ -1,41 +1,33 @@
 """Tells which engine a server runs, with requests that are harmless on all of them."""
 
+import pkgutil
 import re
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady, require_service
 from phasetop.collectors.engines.json_fields import field, objects, words
-from phasetop.collectors.engines.llama_swap import LlamaSwap
-from phasetop.collectors.engines.llamacpp import LlamaCpp
-from phasetop.collectors.engines.lmdeploy import LmDeploy
-from phasetop.collectors.engines.ollama import Ollama
-from phasetop.collectors.engines.openai import OpenAi
-from phasetop.collectors.engines.sglang import Sglang
-from phasetop.collectors.engines.tgi import Tgi
-from phasetop.collectors.engines.trtllm import TrtLlm
-from phasetop.collectors.engines.vllm import Vllm
 from phasetop.collectors.http import Endpoint
 
-Kind = tuple[type[Adapter], str]
+Kind = tuple[str, str]  # its adapter, as module:class, and its title
 
 # By --engine's names, and by the `owned_by` that each puts in its model list.
 KINDS: dict[str, Kind] = {
-    "vllm": (Vllm, "vLLM"),
-    "vllm-frontend-rs": (Vllm, "vLLM"),
-    "aphrodite": (Vllm, "Aphrodite"),
-    "nim": (Vllm, "NIM"),
-    "sglang": (Sglang, "SGLang"),
-    "llamacpp": (LlamaCpp, "llama.cpp"),
-    "llama-swap": (LlamaSwap, "llama-swap"),
-    "ollama": (Ollama, "Ollama"),
-    "tgi": (Tgi, "TGI"),
-    "trtllm": (TrtLlm, "TensorRT-LLM"),
-    "tensorrt_llm": (TrtLlm, "TensorRT-LLM"),
-    "lmdeploy": (LmDeploy, "LMDeploy"),
-    "koboldcpp": (OpenAi, "KoboldCpp"),
-    "tabbyapi": (OpenAi, "TabbyAPI"),
-    "organization_owner": (OpenAi, "LM Studio"),
+    "vllm": ("vllm:Vllm", "vLLM"),
+    "vllm-frontend-rs": ("vllm:Vllm", "vLLM"),
+    "aphrodite": ("vllm:Vllm", "Aphrodite"),
+    "nim": ("vllm:Vllm", "NIM"),
+    "sglang": ("sglang:Sglang", "SGLang"),
+    "llamacpp": ("llamacpp:LlamaCpp", "llama.cpp"),
+    "llama-swap": ("llama_swap:LlamaSwap", "llama-swap"),
+    "ollama": ("ollama:Ollama", "Ollama"),
+    "tgi": ("tgi:Tgi", "TGI"),
+    "trtllm": ("trtllm:TrtLlm", "TensorRT-LLM"),
+    "tensorrt_llm": ("trtllm:TrtLlm", "TensorRT-LLM"),
+    "lmdeploy": ("lmdeploy:LmDeploy", "LMDeploy"),
+    "koboldcpp": ("openai:OpenAi", "KoboldCpp"),
+    "tabbyapi": ("openai:OpenAi", "TabbyAPI"),
+    "organization_owner": ("openai:OpenAi", "LM Studio"),
 }
-GENERIC: Kind = (OpenAi, "OpenAI API")
+GENERIC: Kind = ("openai:OpenAi", "OpenAI API")
 
 # A JSON route, a field that only one engine's reply has, and that engine. These come before any `/metrics`, which
 # wakes an older llama-server and drains TensorRT-LLM's statistics.
@@ -68,6 +60,12 @@ def detect(connection: Connection, engine: str | None = None) -> Kind:
         raise NotReady("no_metrics", f"{label} expects HTTPS. Write https:// before it.")
     what = "serves a web page, not an" if models.text.lstrip().startswith("<") else "answers, but is not a known"
     raise NotReady("no_metrics", f"{label} {what} LLM server's API. Check the port and the path.")
+
+
+def adapter_of(kind: Kind) -> type[Adapter]:
+    """Only the adapter in use is imported: each import delays the first frame."""
+    adapter: type[Adapter] = pkgutil.resolve_name(f"{__package__}.{kind[0]}")
+    return adapter
 
 
 def _by_other_routes(endpoint: Endpoint) -> str | None:

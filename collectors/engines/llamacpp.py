@@ -20,7 +20,7 @@ from phasetop.collectors.readings.engine import EngineReading, Quirks, ServerInf
 from phasetop.collectors.readings.process import Launch
 
 METRICS_OFF = "llama-server's metrics are off. Start it with --metrics."
-_SLOTS_OFF = "It needs /slots. Start llama-server with --slots."
+_SLOTS_OFF = "It needs /slots. Start llama-server with --slots, and watch it directly."
 _TOO_OLD = "Not in this llama.cpp build. Upgrade to one from late 2026."
 _ASLEEP = "The model is asleep, and phasetop leaves it so. The next request wakes it."
 

@@ -29,10 +29,12 @@ class _Balance:
 
     owed: float = 0.0
 
-    def settle(self, reported: float, shown: float, idle: bool, noise: float = 0.0) -> float:
+    def settle(self, reported: float, shown: float, idle: bool, noise: float = 0.0, expected: float = 0.0) -> float:
+        """Up to `expected` is paid at once."""
         # The two replies can straddle a request's end, so only a difference that outlasts a poll is real.
         before, self.owed = self.owed, self.owed + reported - shown
         lasting = self.owed if idle else min(max(before, min(self.owed, 0.0)), max(self.owed, 0.0))
+        lasting = max(lasting, min(self.owed, expected)) if self.owed > 0 else lasting
         lasting = math.copysign(max(abs(lasting) - noise, 0.0), lasting)
         self.owed -= lasting
         return max(lasting, 0.0)  # a shortfall is a cancelled request, which older builds leave out
@@ -167,7 +169,10 @@ class Ledger:
             self._time_balance.settle(seconds, seconds_shown, idle, _resolution(totals.finished_s)),
             self._gap_balance.settle(tokens, gaps_shown, idle, noise),
         )
-        return self._token_balance.settle(tokens, sum(request.tokens for request in activity.ended), idle, noise)
+        # A slot that was taken again at once hid the last tokens of its request. A poll later they would be a spike.
+        steps = self._risen(totals, "steps") or 0.0
+        hidden = sum(steps if each.remaining is None else min(each.remaining, steps) for each in activity.ended)
+        return self._token_balance.settle(tokens, sum(each.tokens for each in activity.ended), idle, noise, hidden)
 
     def _settle_without_slots(self, tokens: float, seconds: float, activity: Activity, idle: bool) -> float:
         self._decode.add(seconds, max(self._running - activity.decoding, 1.0) if tokens else 0.0)

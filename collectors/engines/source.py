@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
 from phasetop.collectors.engines.command_line import merged_launch
-from phasetop.collectors.engines.detect import GENERIC, detect
+from phasetop.collectors.engines.detect import GENERIC, adapter_of, detect
 from phasetop.collectors.http import Endpoint, ReplyTimeout, TransportError
 from phasetop.collectors.local_server import LocalServer
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo, Status
@@ -63,7 +63,8 @@ class EngineSource:
         return replace(reading, info=self._info, process=process)
 
     def _detect(self, now_s: float) -> None:
-        kind, title = found = detect(self._connection, self._engine)
+        found = detect(self._connection, self._engine)
+        kind, title = adapter_of(found), found[1]
         # Detection takes several requests, and a server with a model list and nothing else will stay that way.
         self._detect_at_s = now_s + _DETECT_AGAIN_S * (8 if found == GENERIC else 1)
         self._local.forget()

@@ -6,10 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from phasetop.collectors.hardware.apple import AppleSource
-from phasetop.collectors.hardware.drm import DrmSource
-from phasetop.collectors.hardware.host import HostSource
-from phasetop.collectors.hardware.nvidia import NvidiaSource
 from phasetop.collectors.readings.hardware import HardwareReading
 
 
@@ -24,8 +20,16 @@ def local_sources(
     server_pids: Callable[[], frozenset[int]], *, gpu_counters: bool = True
 ) -> tuple[HardwareSource, ...]:
     """Nothing is opened until a source's first `read`. `gpu_counters` off leaves NVIDIA's GPM counters alone."""
+    # Imported here, since a remote server needs none of them.
+    from phasetop.collectors.hardware.host import HostSource
+
     if sys.platform == "darwin":
+        from phasetop.collectors.hardware.apple import AppleSource
+
         return (AppleSource(), HostSource(server_pids))
+    from phasetop.collectors.hardware.drm import DrmSource
+    from phasetop.collectors.hardware.nvidia import NvidiaSource
+
     return (NvidiaSource(gpu_counters=gpu_counters), DrmSource(server_pids), HostSource(server_pids))
 
 

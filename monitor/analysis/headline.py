@@ -65,14 +65,19 @@ def _exposed(snapshot: Snapshot) -> dict[str, bool]:
 
 
 def _quiet_reasons(snapshot: Snapshot) -> dict[str, str]:
-    span = f"in the last {numbers.duration(snapshot.now.span_s)}."
+    now = snapshot.now
+    span = (
+        "yet."
+        if snapshot.total.span_s <= now.span_s + 1e-6
+        else f"in the last {numbers.duration(round(now.span_s) or now.span_s)}."
+    )
     reasons = {
-        "decode_tokens_per_s": f"Its counter was unreadable {span}",
-        "steps_per_s": f"Its counter was unreadable {span}",
+        "decode_tokens_per_s": "Its counter is unreadable.",
+        "steps_per_s": "Its counter is unreadable.",
         "prefill_tokens_per_s": "A prompt is being read. The engine reports its size at the first token.",
         "prefill_share": f"No work {span}",
         "ttft_mean_s": f"No first token {span}",
         "itl_mean_s": f"No token {span}",
         "cache_hit_rate": f"No prompt {span}",
     }
-    return reasons if snapshot.now.span_s else dict.fromkeys(reasons, "It needs a second reading.")
+    return reasons if now.span_s else dict.fromkeys(reasons, "It needs a second reading.")

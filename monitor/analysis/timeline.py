@@ -13,7 +13,7 @@ LENGTH = 900
 class Timeline:
     def __init__(self) -> None:
         self._points: deque[Point] = deque(maxlen=LENGTH)
-        self._polls: deque[Poll | None] = deque(maxlen=LENGTH)
+        self._polls: deque[Poll | None] = deque(maxlen=LENGTH)  # of the last points, while they may be revised
         self._waiting = 0  # points at the end whose poll is held up behind a batch
 
     def add(self, snapshot: Snapshot, poll: Poll | None, marker: str | None) -> tuple[Point, ...]:
@@ -43,11 +43,13 @@ class Timeline:
             point = _with_rates(replace(point, bandwidth_bytes_per_s=traffic or snapshot.bandwidth.bytes_per_s), poll)
         self._points.append(point)
         self._polls.append(poll)
+        while len(self._polls) > self._waiting + 1 and not _awaits_its_tokens(self._polls[0]):
+            self._polls.popleft()
         return tuple(self._points)
 
     def revise(self, latest: Poll, from_s: float) -> None:
         """Fill in the points that waited for `latest`, and redo those whose prompt tokens it has just reported."""
-        for back in range(1, len(self._points) + 1):
+        for back in range(1, len(self._polls) + 1):
             if back <= self._waiting:
                 self._polls[-back] = latest
             poll = self._polls[-back]
@@ -57,13 +59,17 @@ class Timeline:
         self._waiting = 0
 
 
+def _awaits_its_tokens(poll: Poll | None) -> bool:
+    return poll is not None and any(work.unreported_prefill_s for work in poll.works)
+
+
 def _with_rates(point: Point, poll: Poll) -> Point:
     works = poll.works
     prefill = poll.rate("prefill_tokens")
     return replace(
         point,
         decode_tokens_per_s=poll.rate("generated_tokens"),
-        prefill_tokens_per_s=None if not prefill and any(work.unreported_prefill_s for work in works) else prefill,
+        prefill_tokens_per_s=None if not prefill and _awaits_its_tokens(poll) else prefill,
         ttft_s=ratio(sum(work.ttft.sum for work in works if work.ttft), sum(work.first_tokens for work in works)),
         itl_s=ratio(sum(work.itl.sum for work in works if work.itl), sum(work.token_gaps or 0.0 for work in works)),
     )

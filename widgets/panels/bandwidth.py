@@ -35,7 +35,8 @@ def bandwidth_panel(view: View, width: int, height: int) -> Panel:
     source = traffic.ceiling_source or ""
     if snapshot.from_probe and snapshot.probe_age_s is not None:
         source = f"probe, {ago(snapshot.probe_age_s)}"
-    return Panel("Bandwidth", rows, [(source, "muted")] if source else [])
+    span = view.span(view.axis(width)) * has_chart
+    return Panel("Bandwidth", rows, [(source, "muted")] if source else [], bottom_right=span)
 
 
 def _headline(view: View, width: int) -> Row:

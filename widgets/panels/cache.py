@@ -37,11 +37,14 @@ def cache_panel(view: View, width: int, height: int) -> Panel:
     details += view.reasons(width, max(min(height, 6) - 2 - len(details), 0), "kv_occupancy", "cache_hit_rate")
 
     rows = [pool, *(dimmed([hits]) if held else [hits]), *details]
-    if height >= 7 and any(point.kv_occupancy is not None for point in snapshot.history[-view.ticks :]):
+    axis = view.axis(width)
+    has_chart = height >= 7 and any(point.kv_occupancy is not None for point in snapshot.history[-view.ticks :])
+    if has_chart:
         rows = fill(rows, width, 4 + (height >= 11))
         plot = attrgetter("kv_occupancy")
-        rows += chart(view.axis(width), plot, height - len(rows), "cache", view.glyphs, numbers.percent, top=1.0)
-    return Panel("Cache", rows, [("fullest engine", "muted")] if len(snapshot.replicas) > 1 else [])
+        rows += chart(axis, plot, height - len(rows), "cache", view.glyphs, numbers.percent, top=1.0)
+    which = [("fullest engine", "muted")] * (len(snapshot.replicas) > 1)
+    return Panel("Cache", rows, which, bottom_right=view.span(axis) * has_chart)
 
 
 def _gauge(view: View, label: str, name: str, share: float | None, role: str, width: int) -> Row:

@@ -40,7 +40,8 @@ def device_panel(view: View, width: int, height: int) -> Panel:
     if len(facts) > room and len(shown) > 1:
         facts[room - 1 :] = [[(f"and {len(facts) - room + 1} more: press h", "muted")]]
     rows = [*facts[:room], *throttling]
-    if len(shown) == 1 and height - len(rows) >= 3:
+    has_charts = len(shown) == 1 and height - len(rows) >= 3
+    if has_charts:
         rows = fill(rows, width, len(rows) + (height >= 11))
         names = ("power", "temp") if shown[0].power_watts is not None else ("busy",)
         for name, rows_high in zip(names, shares(height - len(rows), len(names)), strict=True):
@@ -50,7 +51,8 @@ def device_panel(view: View, width: int, height: int) -> Panel:
     name = describe_devices(tuple(shown))
     extent = [(summary.extent, "muted" if border == "faint" else border)] if summary.extent else []
     title = "CPU" if shown and not gpus else "GPU"
-    return Panel(title, rows, [(name, "muted")] if name else [], bottom_left=extent, border=border)
+    span = view.span(view.axis(width - _CHART_LABEL)) * has_charts
+    return Panel(title, rows, [(name, "muted")] if name else [], extent, span, border)
 
 
 def throttling_rows(hardware: HardwareView, width: int, height: int) -> list[Row]:

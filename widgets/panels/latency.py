@@ -20,15 +20,16 @@ def latency_panel(view: View, width: int, height: int) -> Panel:
     if not split and snapshot.total.decode_s is not None:
         split, held = _request_time(view, snapshot.total, width, "all requests"), None
     rows += (dimmed(split) if held else split) or view.reasons(width, 2, "ttft_mean_s", "itl_mean_s")
-    if height >= 7:
+    axis, has_charts = view.axis(width - _CHART_LABEL), height >= 7
+    if has_charts:
         rows = fill(rows, width, 4 + (height >= 11))
-        axis = view.axis(width - _CHART_LABEL)
         heights = shares(height - len(rows), 2)
         for (name, role), rows_high in zip((("TTFT", "prefill"), ("ITL", "decode")), heights, strict=True):
             plot = chart(axis, attrgetter(f"{name.lower()}_s"), rows_high, role, view.glyphs, numbers.duration)
             rows += beside(fill([[(name, "muted")]], _CHART_LABEL, rows_high), plot)
     from_probe = snapshot.from_probe and snapshot.probe_age_s is not None
-    return Panel("Latency", rows, [(f"probe, {ago(snapshot.probe_age_s or 0)}" if from_probe else "mean", "muted")])
+    source = [(f"probe, {ago(snapshot.probe_age_s or 0)}" if from_probe else "mean", "muted")]
+    return Panel("Latency", rows, source, bottom_right=view.span(axis) * has_charts)
 
 
 def _line(view: View, label: str, role: str, width: int) -> Row:

@@ -27,7 +27,7 @@ def phase_panel(view: View, width: int, height: int) -> Panel:
         rows += [[]] * spacer + beside(fill(_label(view, phase, big), _LABEL, len(plot)), plot)
     if snapshot.now.generated_tokens is None and (snapshot.now.span_s or not snapshot.replicas):
         rows = _with_reason(view, rows, has_bar + spacer, width)
-    span = [(f"last {numbers.duration(axis.shown_ticks * view.interval_s)}", "muted")]
+    span = view.span(axis)
     return Panel("Phase", rows, [] if has_bar else _share(view, min(width - 12, 55)), _load(view, width - 14), span)
 
 

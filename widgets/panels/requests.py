@@ -22,15 +22,16 @@ def requests_panel(view: View, width: int, height: int) -> Panel:
         shown = slots if len(slots) <= room else sorted(slots, key=lambda slot: slot.phase == "idle")[:room]
         lines = [_slot(view, slot, max(width - 56, 6)) for slot in shown]
         rows += [[], *table(("slot", "phase", "context", "tokens", "out", "tok/s", "cached"), lines, width, left=3)]
-    if height - len(rows) >= 3:
+    axis, has_charts = view.axis(width - _CHART_LABEL), height - len(rows) >= 3
+    if has_charts:
         rows.append([])
-        axis = view.axis(width - _CHART_LABEL)
         series = (("running", "decode"), ("waiting", "queue"))
         for (name, role), rows_high in zip(series, shares(height - len(rows), 2), strict=True):
             plot = chart(axis, attrgetter(name), rows_high, role, view.glyphs, top=2.0)
             rows += beside(fill([[(name, "muted")]], _CHART_LABEL, rows_high), plot)
     limit = snapshot.info.launch.slots if snapshot.info else None
-    return Panel("Requests", rows, [(f"{limit} slot{'s' * (limit != 1)}", "muted")] if limit else [])
+    slot_count = [(f"{limit} slot{'s' * (limit != 1)}", "muted")] if limit else []
+    return Panel("Requests", rows, slot_count, bottom_right=view.span(axis) * has_charts)
 
 
 def _totals(view: View, width: int) -> Row:

@@ -199,3 +199,10 @@ def test_ik_llama_marks_busy_slots_by_state_and_has_a_kv_gauge():
     server = llama(metrics(kv_cache_usage_ratio=0.25), [old_slot(5)])
     snapshot = server.tick(slots=[old_slot(25)])
     assert (snapshot.now.decode_tokens_per_s, snapshot.kv_occupancy) == (20, 0.25)
+
+
+def test_the_last_tokens_of_a_request_whose_slot_is_reused_are_counted_in_their_own_poll():
+    server = llama(metrics(), [slot(80, remain=20)])
+    reused = server.tick(slots=[slot(10, task=2, remain=90)], metrics=metrics(tokens=100, seconds=3, steps=30))
+    after = server.tick(slots=[slot(40, task=2, remain=60)], metrics=metrics(tokens=100, seconds=3, steps=60))
+    assert [each.history[-1].decode_tokens_per_s for each in (reused, after)] == [30, 30]

@@ -1,0 +1,139 @@
+import functools
+import re
+from dataclasses import replace
+
+import pytest
+from rich.cells import cell_len
+
+from bench import captures
+from bench.simulated import Simulated
+from phasetop.collectors.http import TransportError
+from phasetop.demo.scenarios import SCENARIOS
+from phasetop.monitor.text import numbers
+from phasetop.themes.glyphs import ASCII, CONSOLE, UNICODE
+from phasetop.themes.palettes import BUILT_IN, NO_COLOUR
+from phasetop.widgets.feeds import Update
+from phasetop.widgets.frame import frame
+from phasetop.widgets.painting import Painter
+from phasetop.widgets.state import State
+from tests.collectors.engines import test_vllm
+from tests.servers import Watched, models
+
+SIZES = [(60, 15), (80, 24), (100, 30), (120, 40), (149, 33), (160, 48), (200, 60), (250, 70)]
+TINY = [(1, 1), (5, 40), (19, 5), (40, 10), (56, 13), (300, 3)]
+PAGES = ["overview", "fleet", "diagnosis", "explain", "requests", "hardware", "help"]
+HOSTILE = "[bold red]x[/] \x1b]0;title\x07\x1b[2J\x9b31m 模型名称 \u202eab\u05d0\u05d1 👩‍👩‍👧 e\u0301\r\n"
+
+
+@functools.cache
+def simulated(name):
+    return Simulated(SCENARIOS[name]).watch(70)[-1]
+
+
+def vllm(model="model"):
+    return Watched({"/v1/models": models("vllm", model), "/metrics": test_vllm.scrape(**test_vllm.latencies())})
+
+
+def gone_down():
+    server = vllm()
+    server.tick()
+    server.tick(metrics=test_vllm.scrape(generation_tokens_total=123))
+    return [server.tick(metrics=TransportError("It refused the connection.")) for _ in range(5)][-1]
+
+
+FLEETS = {
+    "queueing": lambda: (simulated("queueing"),),
+    "throttled": lambda: (simulated("thermal-throttling"),),
+    "llamacpp": lambda: (captures.play("llamacpp/new-mixed")[17],),
+    "ollama": lambda: (captures.play("ollama/chat")[5],),
+    "engines": lambda: (captures.play("vllm/data_parallel")[8],),
+    "down": lambda: (gone_down(),),
+    "hostile": lambda: (vllm(HOSTILE * 3).tick(),),
+    "fleet": lambda: (simulated("queueing"), gone_down(), vllm(HOSTILE).tick()),
+    "none": lambda: (),
+}
+
+
+def screen(snapshots, width, height, page="overview", glyphs=UNICODE):
+    state = State(glyphs)
+    state.receive(Update(snapshots))
+    state.open(page)
+    painter = Painter(BUILT_IN[0], glyphs)
+    return ["".join(text for text, _ in painter.runs(row, width)) for row in frame(state, width, height)]
+
+
+@pytest.mark.parametrize("name", FLEETS)
+def test_every_page_fills_every_size_exactly_and_holds_only_text(name):
+    snapshots = FLEETS[name]()
+    for width, height in SIZES + TINY:
+        for page in PAGES:
+            lines = screen(snapshots, width, height, page)
+            assert [cell_len(line) for line in lines] == [width] * height
+            assert all(line.isprintable() for line in lines)
+
+
+@pytest.mark.parametrize(("width", "height"), SIZES)
+def test_the_verdict_and_the_headline_figures_are_there_at_every_size(width, height):
+    snapshot = simulated("queueing")
+    text = "\n".join(screen((snapshot,), width, height))
+    for words in ("SIMULATED", "Queueing", "TTFT", "ITL", "KV pool", "cache hit", "GB/s", "throttling", "q quit"):
+        assert words in text
+    assert numbers.duration(snapshot.now.ttft.mean_s) in text
+    assert numbers.percent(snapshot.kv_occupancy) in text
+    assert "~" + numbers.percent(snapshot.now.prefill_share) in text
+
+
+def test_markup_from_a_server_is_shown_as_typed():
+    assert "[bold red]x" in screen((vllm("[bold red]x").tick(),), 120, 40)[0]
+
+
+def test_what_a_build_lacks_is_a_dash_with_the_way_to_get_it():
+    text = "\n".join(screen((captures.play("llamacpp/single-stream")[5],), 80, 24))
+    assert re.search(r"KV pool +─+ +–", text)
+    assert "Upgrade" in text
+
+
+def test_a_server_that_is_down_keeps_its_last_figures_with_their_age():
+    text = "\n".join(screen((gone_down(),), 80, 24))
+    assert all(words in text for words in ("■ down", "data 5 s ago", "It refused the connection.", "123 tok/s"))
+
+
+def test_throttling_is_named_in_words():
+    assert re.search(r"[▲■] throttling: \w", "\n".join(screen((simulated("thermal-throttling"),), 80, 24)))
+
+
+@pytest.mark.parametrize("name", ["fleet", "llamacpp", "throttled"])
+def test_ascii_and_the_linux_console_get_only_characters_that_they_have(name):
+    snapshots = FLEETS[name]()
+    for page in PAGES:
+        lines = screen(snapshots, 160, 48, page, ASCII)
+        assert all(line.isascii() and len(line) == 160 for line in lines)
+        if name != "fleet":
+            assert "?" not in "".join(lines[:-1])
+            "".join(screen(snapshots, 160, 48, page, CONSOLE)).translate(dict.fromkeys(map(ord, "▲▼●○→←↑↓×"))).encode(
+                "cp437"
+            )
+
+
+def test_a_fleet_opens_on_its_table_with_its_totals():
+    one = simulated("queueing")
+    state = State()
+    state.receive(Update((one, replace(one, name="second"))))
+    text = "".join(text for row in frame(state, 100, 24) for text, _ in row)
+    assert f"{2 * one.running:.0f} running" in text
+    assert "second" in text
+
+
+def test_without_colour_no_colour_is_sent():
+    state = State()
+    state.receive(Update((simulated("queueing"),)))
+    painter = Painter(NO_COLOUR, UNICODE)
+    sent = "".join(painter.ansi(painter.runs(row, 120)) for row in frame(state, 120, 40))
+    assert set(";".join(re.findall(r"\x1b\[([\d;]*)m", sent)).split(";")) <= {"", "1", "2", "7", "22", "27", "39"}
+
+
+def test_only_what_changed_in_a_row_is_sent():
+    painter = Painter(BUILT_IN[0], UNICODE)
+    before, after = (painter.runs([("label ", "muted"), (value, "text")], 8) for value in ("41", "42"))
+    assert painter.ansi(after, after) == ""
+    assert re.fullmatch(r"\x1b\[7G\x1b\[[\d;]+m42\x1b\[m", painter.ansi(after, before))
