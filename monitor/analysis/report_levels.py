@@ -1,9 +1,11 @@
 """Throughput and latency at each level of concurrency, and the level past which more of it gains nothing."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from phasetop.monitor.analysis import histograms
 from phasetop.monitor.analysis.report_tally import Tally
 
 LEAST_LEVEL_S = 2.5
@@ -11,6 +13,7 @@ NEAR_PEAK = 0.9
 _LEAST_EVIDENCE_S = 4.5  # a run that is winding down passes each level briefly, and with no prefill to slow it
 _CLEARLY_MORE = 1.3
 _STEADY = 1.5
+_REMEMBERED_POLLS = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +42,26 @@ def band_of(concurrency: float) -> tuple[int, int]:
 class Levels:
     def __init__(self) -> None:
         self._tallies: dict[tuple[int, int], Tally] = {}
+        self._loads: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_POLLS)  # each poll's span and most in flight
 
     def add(self, work: Tally, in_flight_before: float, in_flight_after: float) -> None:
         """Work during which the load changed much belongs to no level."""
         fewer, more = sorted((in_flight_before, in_flight_after))
-        if fewer >= 1 and more <= fewer * _STEADY:
-            self._tallies.setdefault(band_of((fewer + more) / 2), Tally()).add(work)
+        self._loads.append((work.span_s, more))
+        if fewer < 1 or more > fewer * _STEADY:
+            return
+        # As a queue drains, first tokens come at a low level for requests that did their waiting at a high one.
+        if self._most_within(histograms.mean(work.first_token_waits) or 0.0) > more * _STEADY:
+            work = replace(work, first_token_waits=None)
+        self._tallies.setdefault(band_of((fewer + more) / 2), Tally()).add(work)
+
+    def _most_within(self, past_s: float) -> float:
+        most = 0.0
+        for span_s, in_flight in reversed(self._loads):
+            most, past_s = max(most, in_flight), past_s - span_s
+            if past_s <= 0:
+                break
+        return most
 
     def listed(self) -> tuple[Level, ...]:
         bands = sorted(self._tallies.items(), key=lambda item: item[0])
