@@ -48,7 +48,7 @@ class Limit:
     lasting_s: float
 
 
-def _hottest(snapshot: Snapshot) -> float | None:
+def hottest_c(snapshot: Snapshot) -> float | None:
     fresh = (device for device in snapshot.hardware.serving if device.age_s is None)
     return max((device.temperature_c for device in fresh if device.temperature_c is not None), default=None)
 
@@ -82,7 +82,7 @@ MEASURES = {
         Measure("queue_mean_s", "time", lambda snapshot: snapshot.now.queue_s),
         Measure("preemptions", "number", lambda snapshot: snapshot.now.preemptions),
         Measure("restarts", "number", lambda snapshot: snapshot.restarts),
-        Measure("temperature_c", "number", _hottest),
+        Measure("temperature_c", "number", hottest_c),
     )
 }
 STATES = {

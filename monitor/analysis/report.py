@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from phasetop.monitor.analysis.figures import ratio
+from phasetop.monitor.analysis.limits_language import hottest_c
 from phasetop.monitor.analysis.report_events import RunEvents
 from phasetop.monitor.analysis.report_levels import Levels
 from phasetop.monitor.analysis.report_tally import Columns, Tally, work_since
@@ -53,12 +54,11 @@ class TargetReport:
         self._tally(snapshot)
 
     def _note_peaks(self, snapshot: Snapshot) -> None:
-        temperatures = [each.temperature_c for each in snapshot.hardware.serving if each.temperature_c is not None]
         for name, value in (
             ("running", snapshot.running),
             ("waiting", snapshot.waiting),
             ("kv_occupancy", snapshot.kv_occupancy),
-            ("temperature_c", max(temperatures, default=None)),
+            ("temperature_c", hottest_c(snapshot)),
         ):
             if value is not None:
                 self.peaks[name] = max(value, self.peaks.get(name, value))
@@ -98,7 +98,9 @@ class TargetReport:
         work.running_s = ((before.running or 0.0) + (after.running or 0.0)) / 2 * work.span_s
         if after.waiting is not None:
             work.waiting_s = ((before.waiting or 0.0) + after.waiting) / 2 * work.span_s
-        work.peak_kv_occupancy = after.kv_occupancy
+        work.peak_kv_occupancy, work.peak_temperature_c = after.kv_occupancy, hottest_c(after)
+        if self._pending_j is not None:
+            work.energy_j, work.metered_s = self._pending_j, after.time_s - before.time_s
         work.time_moment = max(self.duration_s - work.span_s / 2, 0.0) * work.span_s
         self.columns.add(work)
         self.levels.add(work, _in_flight(before), _in_flight(after))

@@ -23,7 +23,10 @@ class Tally:
     waiting_s: float | None = None
     first_token_waits: Histogram | None = None
     token_waits: Histogram | None = None
+    energy_j: float | None = None
+    metered_s: float = 0.0  # the part of the span that `energy_j` covers
     peak_kv_occupancy: float | None = None
+    peak_temperature_c: float | None = None
 
     def add(self, other: "Tally") -> None:
         for name in _NAMES:
@@ -33,7 +36,7 @@ class Tally:
             elif isinstance(mine, Histogram):
                 setattr(self, name, histograms.merged(mine, theirs))
             else:
-                setattr(self, name, max(mine, theirs) if name == "peak_kv_occupancy" else mine + theirs)
+                setattr(self, name, max(mine, theirs) if name.startswith("peak_") else mine + theirs)
 
     @property
     def running(self) -> float | None:
@@ -55,6 +58,10 @@ class Tally:
     @property
     def prefill_tokens_per_s(self) -> float | None:
         return ratio(self.prompt_tokens, self.span_s)
+
+    @property
+    def power_watts(self) -> float | None:
+        return ratio(self.energy_j, self.metered_s)
 
     @property
     def ttft(self) -> Latency:

@@ -8,6 +8,7 @@ from itertools import groupby
 
 _WIDTH, _HEIGHT = 480, 190
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 466, 10, 164
+_MOST_STROKES = 8  # a line in more pieces, as TTFT is under a light load, reads better as dots
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
 
 
@@ -61,9 +62,11 @@ def chart(title: str, lines: Sequence[Line], axis: Axis, style: Callable[[float]
     for position, text in axis.ticks:
         parts.append(f'<text x="{x(position)}" y="{_BOTTOM + 18}" text-anchor="middle">{escape(text)}</text>')
     for line in lines:
-        for known, run in groupby(line.points, key=lambda point: point[1] is not None):
-            if known:
-                parts += _stroke([(x(at), y(value or 0.0)) for at, value in run], line.role, axis.dotted)
+        stretches = groupby(line.points, key=lambda point: point[1] is not None)
+        runs = [[(x(at), y(value or 0.0)) for at, value in run] for known, run in stretches if known]
+        if len(runs) > _MOST_STROKES and not axis.dotted:
+            runs = [[point] for run in runs for point in run]
+        parts += (part for run in runs for part in _stroke(run, line.role, axis.dotted))
     keys = "".join(f'<span class="key {line.role}">{escape(line.label)}</span>' for line in lines if len(lines) > 1)
     return (
         f"<figure><figcaption>{escape(title)}{keys}</figcaption>"
@@ -83,14 +86,17 @@ def _band(band: Band, left: float, right: float) -> str:
     title = f"<title>{escape(band.label)}</title>"
     if band.start == band.end:
         return f'<path class="rule {band.role}" d="M{left} {_TOP}V{_BOTTOM}">{title}</path>'
-    size = f'width="{max(right - left, 1):.1f}" height="{_BOTTOM - _TOP}"'
-    return f'<rect class="band {band.role}" x="{left}" y="{_TOP}" {size}>{title}</rect>'
+    across = f'x="{left}" width="{max(right - left, 1):.1f}"'
+    return (
+        f'<g class="{band.role}">{title}<rect class="band" {across} y="{_TOP}" height="{_BOTTOM - _TOP}"/>'
+        f'<rect class="cap" {across} y="{_TOP - 6}" height="3"/></g>'
+    )
 
 
 def _stroke(points: Sequence[tuple[float, float]], role: str, dotted: bool) -> Iterator[str]:
     path = "M" + "L".join(f"{x} {y}" for x, y in points)
-    if not dotted:
-        yield f'<path class="area {role}" d="{path}V{_BOTTOM}H{points[0][0]}Z"/>'
-    yield f'<path class="line {role}" d="{path}"/>'
+    if len(points) > 1:
+        yield "" if dotted else f'<path class="area {role}" d="{path}V{_BOTTOM}H{points[0][0]}Z"/>'
+        yield f'<path class="line {role}" d="{path}"/>'
     if dotted or len(points) == 1:
         yield from (f'<circle class="{role}" cx="{x}" cy="{y}" r="{3.5 if dotted else 2}"/>' for x, y in points)

@@ -8,7 +8,7 @@ from phasetop.monitor.analysis.report_levels import saturation
 from phasetop.monitor.analysis.report_tally import Tally
 from phasetop.monitor.text import numbers
 from phasetop.monitor.text import report_sections as words
-from phasetop.monitor.text.phrases import describe_server
+from phasetop.monitor.text.phrases import describe_server, model_name, server_parts
 from phasetop.monitor.text.probe_parts import Section, Table, speed, wait
 from phasetop.monitor.text.report_charts import Axis, Band, Line, chart, time_ticks
 from phasetop.monitor.text.report_style import STYLE
@@ -16,6 +16,9 @@ from phasetop.monitor.text.snapshot_json import utc
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LEGEND = "~ marks an estimate, and – a figure that could not be read. A percentile is the server's own bucket."
+_BANDS = (
+    "A bar above a chart is a finding or an outage, and a dashed rule a marker or a restart. The timeline names each."
+)
 
 _Reader = Callable[[Tally], float | None]
 _Plotter = Callable[[str, str, _Reader], Line]
@@ -28,7 +31,7 @@ def report_html(reports: Sequence[TargetReport], notice: str | None = None) -> s
         body.append('<p class="lead warning">The recording is incomplete. This covers the part that can be read.</p>')
     if len(reports) > 1:
         body.append(f"<article><h1>{escape(title)}</h1>{_body(words.fleet_section(reports))}</article>")
-    body += [f"<article>{''.join(_target(report))}</article>" for report in reports]
+    body += [f"<article>{''.join(_target(report, len(reports) == 1))}</article>" for report in reports]
     page = (
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
@@ -39,21 +42,29 @@ def report_html(reports: Sequence[TargetReport], notice: str | None = None) -> s
     return page.encode("ascii", "xmlcharrefreplace").decode()  # so that no shell's encoding can spoil it
 
 
-def _target(report: TargetReport) -> Iterator[str]:
-    yield f"<h1>{escape(describe_server(report.described))}</h1>"
-    yield f'<p class="quiet">{utc(report.started_unix_s)} to {utc(report.ended_unix_s)}</p>'
-    if report.last.total.span_s:
-        yield f'<div class="tiles">{"".join(_tiles(report))}</div>'
+def _target(report: TargetReport, alone: bool) -> Iterator[str]:
+    snapshot = report.described
+    subject = model_name(snapshot.info.model) if alone and snapshot.info and snapshot.info.model else snapshot.name
+    badge = ' <span class="badge warning">SIMULATED</span>' if snapshot.simulated else ""
+    parts = [part for part in server_parts(snapshot) if part != subject]
+    yield f"<h1>{escape(subject)}{badge}</h1>"
+    parts.append(f"watched for {words.clock(report.duration_s)} from {utc(report.started_unix_s)}")
+    yield _sentences([" · ".join(parts)], "quiet")
+    timeline = f"<h2>Timeline</h2>{''.join(_timeline(report))}"
+    if not report.last.total.span_s:
+        yield timeline
+    else:
+        yield f'<div class="tiles">{"".join(_tiles(report))}</div>{_phase_bar(report)}'
         for held in report.events.findings()[:1]:
             finding = held.finding
             held_for = f'<span class="quiet">{finding.severity}, for {words.clock(held.held_s)}</span>'
             yield f'<p class="lead {finding.severity}">{escape(finding.summary)} {held_for}</p>'
         yield f'<h2>Over time</h2><div class="charts">{"".join(_time_charts(report))}</div>'
+        yield _sentences([_BANDS] if _bands(report) else [], "quiet") + timeline
         levels = words.concurrency_section(report)
         yield f"<h2>{levels.title}</h2>{_sentences(levels.conclusions, 'lead')}"
         yield f'<div class="charts">{"".join(_level_charts(report))}</div>{_table(levels.table)}'
         yield f"<h2>Latency</h2>{_body(words.latency_section(report))}"
-    yield f"<h2>Timeline</h2>{''.join(_timeline(report))}"
     yield f"<h2>Totals</h2>{_body(words.totals_section(report))}"
 
 
@@ -72,32 +83,50 @@ def _tiles(report: TargetReport) -> Iterator[str]:
         yield f'<div class="{role}"><span>{label}</span><b>{figure}</b><small>{escape(remark)}</small></div>'
 
 
-def _speed_charts(line: _Plotter, axis: Axis, per: str) -> Iterator[str]:
-    for title, role, read, style in (
-        ("Decode, tok/s", "decode", lambda work: work.decode_tokens_per_s, _amount),
-        ("Prefill, tok/s", "prefill", lambda work: work.prefill_tokens_per_s, _amount),
-        ("Mean ITL", "decode", lambda work: work.itl.mean_s, _time),
-        ("Mean TTFT", "prefill", lambda work: work.ttft.mean_s, _time),
+def _phase_bar(report: TargetReport) -> str:
+    share = report.last.total.prefill_share
+    if share is None:
+        return ""
+    prefill, decode = (words.mark(report, "prefill_share", numbers.percent(each)) for each in (share, 1 - share))
+    return (
+        f'<div class="card phases"><span>Busy time</span><b class="prefill">prefill {prefill}</b>'
+        f'<i class="decode"><i class="prefill" style="width:{share:.1%}"></i></i>'
+        f'<b class="decode">decode {decode}</b></div>'
+    )
+
+
+def _speed_charts(report: TargetReport, line: _Plotter, axis: Axis, per: str) -> Iterator[str]:
+    for title, name, role, read, style in (
+        ("Decode, tok/s", "decode_tokens_per_s", "decode", lambda work: work.decode_tokens_per_s, _amount),
+        ("Prefill, tok/s", "prefill_tokens_per_s", "prefill", lambda work: work.prefill_tokens_per_s, _amount),
+        ("Mean ITL", "itl_mean_s", "decode", lambda work: work.itl.mean_s, _time),
+        ("Mean TTFT", "ttft_mean_s", "prefill", lambda work: work.ttft.mean_s, _time),
     ):
-        yield chart(title + per, [line(title, role, read)], axis, style)
+        yield chart(title + per + " (estimated)" * (name in report.estimated), [line(title, role, read)], axis, style)
 
 
-def _time_charts(report: TargetReport) -> Iterator[str]:
-    columns, end_s = report.columns, report.duration_s
-    bands = [
+def _bands(report: TargetReport) -> list[Band]:
+    end_s = report.duration_s
+    return [
         Band(event.began_s, end_s if event.ended_s is None else event.ended_s, event.severity, event.summary)
         for event in report.events.listed
         if event.severity != "info" or event.kind == "marker"
     ]
-    axis = Axis(end_s, [(time_s, words.clock(time_s)) for time_s in time_ticks(end_s)], bands)
+
+
+def _time_charts(report: TargetReport) -> Iterator[str]:
+    columns, end_s = report.columns, report.duration_s
+    axis = Axis(end_s, [(time_s, words.clock(time_s)) for time_s in time_ticks(end_s)], _bands(report))
 
     def line(label: str, role: str, read: _Reader) -> Line:
         return Line(label, role, [(time_s, read(work) if work else None) for time_s, work in columns.in_order()])
 
-    yield from _speed_charts(line, axis, "")
+    yield from _speed_charts(report, line, axis, "")
     crowds = [line("waiting", "queue", lambda work: work.waiting), line("running", "decode", lambda work: work.running)]
     yield chart("Requests", crowds, axis, _amount, top=4)
     yield chart("KV pool in use", [line("KV", "cache", lambda work: work.peak_kv_occupancy)], axis, numbers.percent, 1)
+    yield chart("Power, W", [line("power", "device", lambda work: work.power_watts)], axis, _amount)
+    yield chart("Temperature, °C", [line("hottest", "device", lambda work: work.peak_temperature_c)], axis, _amount)
 
 
 def _level_charts(report: TargetReport) -> Iterator[str]:
@@ -113,7 +142,7 @@ def _level_charts(report: TargetReport) -> Iterator[str]:
     def line(label: str, role: str, read: _Reader) -> Line:
         return Line(label, role, [(places[level.high], read(level.work)) for level in levels])
 
-    yield from _speed_charts(line, axis, ", by requests in flight")
+    yield from _speed_charts(report, line, axis, ", by requests in flight")
 
 
 def _amount(value: float) -> str:

@@ -70,10 +70,11 @@ def _totals(report: TargetReport) -> Iterator[Fact]:
     ):
         yield Fact(label, tokens(amount), f"tokens, {mark(report, name, speed(rate))} a second while busy")
     hits = mark(report, "cache_hit_rate", numbers.percent(total.cache_hit_rate))
-    yield Fact("cached", tokens(total.prompt_tokens_cached), f"tokens, {hits} of all prompt tokens")
+    cached = total.prompt_tokens_cached
+    yield Fact("cached", tokens(cached), "" if cached is None else f"tokens, {hits} of all prompt tokens")
     rest = None if total.prefill_share is None else 1 - total.prefill_share
     prefill, decode = (mark(report, "prefill_share", numbers.percent(share)) for share in (total.prefill_share, rest))
-    yield Fact("prefill", prefill, f"of the engine's busy time, and decode {decode}")
+    yield Fact("prefill", prefill, "" if rest is None else f"of the engine's busy time, and decode {decode}")
     preempted = "" if total.preemptions is None else f"of the pool, with {tokens(total.preemptions)} preemptions"
     yield Fact("peak KV", mark(report, "kv_occupancy", numbers.percent(peaks.get("kv_occupancy"))), preempted)
 

@@ -9,7 +9,7 @@ STYLE = """
     --prefill: #ffb057; --decode: #56c8f0; --queue: #bb95f5; --cache: #63d6a0;
     --info: #939cae; --warning: #f0c350; --critical: #ff7079; } }
 .prefill { --tone: var(--prefill); } .decode { --tone: var(--decode); }
-.queue { --tone: var(--queue); } .cache { --tone: var(--cache); }
+.queue { --tone: var(--queue); } .cache { --tone: var(--cache); } .device { --tone: var(--muted); }
 .info { --tone: var(--info); } .warning { --tone: var(--warning); } .critical { --tone: var(--critical); }
 * { box-sizing: border-box; }
 body { margin: 0 auto; padding: 36px 24px; max-width: 1080px; background: var(--page); color: var(--text);
@@ -30,6 +30,11 @@ p { margin: 10px 0; }
 .tiles b { display: block; color: var(--tone); font-size: 26px; letter-spacing: -.02em; white-space: nowrap; }
 .tiles small { color: var(--muted); font-size: 12.5px; }
 .tiles span, figcaption { display: block; font-size: 13px; font-weight: 600; }
+.phases { display: flex; flex-wrap: wrap; align-items: center; gap: 4px 14px; font-size: 13px; font-weight: 600; }
+.phases b { color: var(--tone); }
+.phases i { display: block; flex: 1 1 60px; height: 14px; overflow: hidden; background: var(--tone); }
+.phases > i { border-radius: 7px; }
+.phases i i { box-shadow: 2px 0 var(--card); }
 .lead { padding: 10px 16px; background: var(--card); border: 1px solid var(--edge); border-radius: 4px 10px 10px 4px;
   border-left: 4px solid var(--tone, var(--decode)); }
 .key { float: right; margin-left: 14px; color: var(--muted); font-weight: 400; }
@@ -39,10 +44,11 @@ p { margin: 10px 0; }
 svg { display: block; width: 100%; margin-top: 8px; overflow: visible; }
 svg text { fill: var(--muted); font-size: 11px; }
 svg circle { fill: var(--tone); }
-.grid { stroke: var(--edge); }
+.grid { stroke: var(--muted); opacity: .2; }
 .line { fill: none; stroke: var(--tone); stroke-width: 1.8; stroke-linejoin: round; }
 .line.queue { stroke-dasharray: 5 2; }
-.area, .band { fill: var(--tone); opacity: .1; }
+.area, .band, .cap { fill: var(--tone); }
+.area { opacity: .1; } .band { opacity: .05; }
 .rule { stroke: var(--tone); stroke-width: 1.5; stroke-dasharray: 3 3; }
 table { width: 100%; border-collapse: collapse; font-size: 14px; }
 th, td { padding: 7px 10px; text-align: right; white-space: nowrap; vertical-align: top; unicode-bidi: isolate; }
@@ -52,5 +58,6 @@ th:first-child, td:first-child, .words td:last-child { text-align: left; }
 td:first-child { font-weight: 600; }
 .words td:last-child { width: 100%; white-space: normal; }
 .badge { padding: 1px 9px; border: 1px solid var(--tone); border-radius: 99px; color: var(--tone); font-size: 12px; }
+h1 .badge { letter-spacing: .04em; vertical-align: middle; }
 @media print { body { background: none; } figure, .card { break-inside: avoid; } }
 """

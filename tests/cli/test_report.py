@@ -14,11 +14,6 @@ from tests.monitor.recording.runs import EPOCH_S, Scripted, lines_of, record_scr
 HOSTILE = "<img src=x onerror=alert(1)> [a](http:b) | *c* \x1b[2J\u202e"
 
 
-@pytest.fixture(autouse=True)
-def no_config(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-
-
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "sweep"
@@ -70,7 +65,8 @@ def test_the_text_fits_80_columns_and_names_the_knee(swept, phasetop):
 def test_the_page_has_charts_and_needs_nothing_else(swept, phasetop):
     _, out, _ = phasetop("report", swept[0], "--html")
     page = Page(out)
-    assert page.tags.count("svg") == 10
+    assert page.tags.count("svg") == 12
+    assert "prefill 25%decode 75%" in page.text
     assert not {"script", "link", "img"} & set(page.tags)
     assert not {"src", "href"} & page.attributes
     assert "url(" not in out

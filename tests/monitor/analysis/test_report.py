@@ -137,3 +137,19 @@ def test_fleets_are_paired_by_name_and_lone_servers_regardless():
     a, b, c = (scripted(lambda server: server.work(2), name=name) for name in "abc")
     assert paired([a], [b]) == [(a, b)]
     assert paired([a, b], [c, b]) == [(b, b)]
+
+
+def test_the_charts_follow_the_devices_power_and_leave_out_what_was_not_read():
+    report = scripted(lambda server: (server.work(3), server.work(2, watts=None), server.rest(2)))
+    columns = [work for _, work in report.columns.in_order()]
+    assert [work.power_watts for work in columns] == [300, 300, None, None, 50, 50]
+    assert {work.peak_temperature_c for work in columns} == {70}
+
+
+def test_a_wait_served_at_a_high_level_is_not_blamed_on_the_level_that_the_queue_drains_to():
+    def script(server):
+        server.work(6, running=8, ttft_s=0.2)
+        server.work(6, running=8, waiting=24, ttft_s=4.0)
+        server.work(3, running=8, ttft_s=4.0)
+
+    assert [level.work.ttft.mean_s for level in scripted(script).levels.listed()] == pytest.approx([0.2, 4.0])
