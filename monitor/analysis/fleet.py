@@ -92,14 +92,18 @@ def _mean_s(latency: Latency) -> float | None:
     return None if 0 < latency.samples < _LEAST_SAMPLES else latency.mean_s
 
 
+def _per_engine(count: float | None, snapshot: Snapshot) -> float | None:
+    return ratio(count, len(snapshot.replicas))
+
+
 # What users feel comes first.
 _TRAITS = (
     _Trait("TTFT", lambda each: _mean_s(each.now.ttft), numbers.duration, 3.0, 0.25),
     _Trait("ITL", lambda each: _mean_s(each.now.itl), numbers.duration, 1.5, 0.003),
-    _Trait("waiting", lambda each: each.waiting, numbers.count, 3.0, 4),
-    _Trait("preemptions", lambda each: each.now.preemptions, numbers.count, 3.0, 2),
-    _Trait("running", lambda each: each.running, numbers.count, 3.0, 6),
-    _Trait("running", lambda each: each.running, numbers.count, 4.0, 4, low_is_odd=True),
+    _Trait("waiting", lambda each: _per_engine(each.waiting, each), numbers.count, 3.0, 4),
+    _Trait("preemptions", lambda each: _per_engine(each.now.preemptions, each), numbers.count, 3.0, 2),
+    _Trait("running", lambda each: _per_engine(each.running, each), numbers.count, 3.0, 6),
+    _Trait("running", lambda each: _per_engine(each.running, each), numbers.count, 4.0, 4, low_is_odd=True),
     _Trait("KV", lambda each: each.kv_occupancy, numbers.percent, 2.0, 0.4),
     _Trait("cache hit", lambda each: each.now.cache_hit_rate, numbers.percent, 3.0, 0.4, low_is_odd=True),
 )

@@ -69,3 +69,9 @@ def test_of_two_only_the_one_that_fares_worse_is_odd():
 def test_a_dead_server_is_odd_unless_most_are():
     assert odd_one_out([server("a"), DOWN]) == {"dead": "down while the others answer"}
     assert not odd_one_out([server("a"), DOWN, replace(DOWN, name="gone")])
+
+
+def test_a_server_with_more_engines_is_not_odd_for_doing_more():
+    small, large = server("small", running=8, waiting=2), server("large", running=8, waiting=2)
+    large = replace(large, running=32, waiting=8, replicas=large.replicas * 4)
+    assert odd_one_out([small, large]) == {}
