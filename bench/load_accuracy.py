@@ -1,20 +1,19 @@
 """Runs `vllm bench serve` inside `phasetop run`, and sets the figures of the two side by side in docs/accuracy.md.
 
-python -m bench.load_accuracy URL --vllm PATH/TO/vllm --model MODEL --hardware "what the server runs on"
+python -m bench.load_accuracy URL --vllm PATH/TO/vllm --model MODEL --hardware "what the server runs on" --write
 """
 
 import argparse
 import json
-import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from bench.docs import replace_section
 from phasetop.monitor.text.probe_parts import speed, tokens, wait
 from phasetop.monitor.text.report_sections import bucket
 
-PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 LOADS = ((1, 8), (8, 40))  # users, and requests
 PROMPT_TOKENS, OUTPUT_TOKENS = 128, 48
 
@@ -60,7 +59,7 @@ def section(args, results):
     lines = [
         f"`vllm bench serve` ran inside `phasetop run`, against vLLM {version} with {args.model} on {args.hardware}.",
         f"Each request had {PROMPT_TOKENS} prompt and {OUTPUT_TOKENS} output tokens. "
-        "`python -m bench.load_accuracy` writes this section.",
+        "`python -m bench.load_accuracy --write` writes this section.",
         "",
         "| Users | Figure | `vllm bench serve` | phasetop | Difference |",
         "|--:|---|--:|--:|--:|",
@@ -72,7 +71,8 @@ def section(args, results):
         "",
         "The generator times at the client and phasetop reads the server's clock, so the generator's TTFT also holds",
         "HTTP and its own scheduling. phasetop's throughput is over whole polls in which there was work, which adds up",
-        "to one interval at each end of a run.",
+        "to one interval at each end of a run. Near a bucket's edge, that extra time or the generator's",
+        "interpolation between two samples can put its percentile in the next bucket.",
     ]
 
 
@@ -83,12 +83,13 @@ def main():
     parser.add_argument("--model", required=True)
     parser.add_argument("--hardware", required=True)
     parser.add_argument("--seed", type=int, default=0, help="change it between runs, or the prompts will be cached")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/accuracy.md")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        text = "\n".join(section(args, [measure(args, users, requests, Path(folder)) for users, requests in LOADS]))
-    marked = re.compile(r"(?<=<!-- load -->\n).*?(?=<!-- /load -->)", re.DOTALL)
-    PAGE.write_text(marked.sub(lambda _: text + "\n", PAGE.read_text()))
-    print(text)
+        lines = section(args, [measure(args, users, requests, Path(folder)) for users, requests in LOADS])
+    print("\n".join(lines))
+    if args.write:
+        replace_section("accuracy.md", "load", lines)
 
 
 if __name__ == "__main__":
