@@ -2,16 +2,15 @@
 
 import json
 import subprocess
-import sys
 from statistics import median
 
 import httpx
 import psutil
 import pytest
 
-pytestmark = pytest.mark.live
+from tests.servers import PHASETOP
 
-PHASETOP = (sys.executable, "-c", "import sys; from phasetop.cli.main import main; sys.exit(main())")
+pytestmark = pytest.mark.live
 
 
 def probe(server, *flags, status=0):
