@@ -25,6 +25,7 @@ lint: .venv/installed-dev
 
 accuracy: .venv/installed
 	$(BIN)/python -m bench.accuracy
+	$(BIN)/python -m bench.diagnosis_accuracy --write
 
 picture: .venv/installed
 	$(BIN)/python -m bench.picture docs/dashboard.svg
@@ -35,6 +36,10 @@ bench:
 	build/bench/bin/python -m pip install --quiet . vllmstat vllmpytop vllm-htop
 	build/bench/bin/python -m bench.cost build/bench/bin --write
 	build/bench/bin/python -m bench.memory --write
+	build/bench/bin/python -m bench.fleet --write
+	build/bench/bin/python -m bench.recording --write
+	tests/live/install-engines.sh .engines
+	build/bench/bin/python -m bench.server_cost --write
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import os
 import platform
-import socket
 import statistics
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from bench import ptycost
 from bench.docs import replace_section
+from bench.engines import free_port
 
 WARM_UP_S = 4
 FIRST_GAUGE = r"42(\.0)?\s*%|\b20 running|[Rr]unning\W+20\b"  # with --steady, KV is at 42% and 20 requests run
@@ -25,9 +25,7 @@ COLUMNS = {"cpu_per_s": "{:.2%}", "rss_mb": "{:.0f} MiB", "bytes_per_s": "{:,.0f
 
 @contextlib.contextmanager
 def mock_server(*flags: str):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [sys.executable, str(Path(__file__).with_name("mock_vllm.py")), "--port", str(port), *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:

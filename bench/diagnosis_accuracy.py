@@ -1,6 +1,6 @@
 """Counts the diagnosis's hits and false alarms, and writes them into docs/accuracy.md.
 
-    python -m bench.diagnosis_accuracy [--live [--port N]] [--write]
+    python -m bench.diagnosis_accuracy [--live] [--write]
 
 --live adds runs on a real llama-server, from the folder in PHASETOP_TEST_ENGINES. They need a quiet machine.
 """
@@ -11,11 +11,13 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bench import captures, diagnosis_faults
 from bench.diagnosis_labels import CAPTURES, HEALTHY_LOADS, HIDDEN_FAULTS, SCENARIO_FAULTS
 from bench.docs import DOCS, replace_section
+from bench.engines import start_llama_server
 from bench.simulated import Simulated
 from phasetop.cli.doctor import DEFAULT_DURATION_S
 from phasetop.demo.scenarios import SCENARIOS
@@ -25,7 +27,6 @@ from phasetop.monitor.diagnosis.prompt_patterns import Prompt, find_pattern
 from phasetop.monitor.diagnosis.visit import Visit
 
 _PAGE = "accuracy.md"
-_SERVER_FLAGS = "--host 127.0.0.1 --offline --metrics -t 1 -c 4096 -ctk q8_0 -ctv q8_0 -fa on"
 _JOIN_EVERY_TENTHS = 23
 _SEEDS, _SECONDS = 3, 300
 _DRAWS, _PROMPTS = 2000, 20
@@ -117,16 +118,9 @@ def _simulated() -> Iterator[str]:
         )
 
 
-def _live(port: int | None) -> Iterator[str]:
-    from tests.live.conftest import LLAMA_SERVER, MODEL, free_port, start
-
-    def start_server(*flags):
-        chosen = port or free_port()
-        command = [LLAMA_SERVER, "-m", MODEL, "--port", str(chosen), *_SERVER_FLAGS.split(), *flags]
-        return start(command, chosen, "/health", Path(folder) / "log", {"HOME": folder})
-
+def _live() -> Iterator[str]:
     def examine(trial, mend=None):
-        with diagnosis_faults.staged(start_server, trial, mend) as (url, felt):
+        with diagnosis_faults.staged(partial(start_llama_server, Path(folder)), trial, mend) as (url, felt):
             report = diagnosis_faults.doctor(url, "--duration", str(trial.seconds))[1]
             return report, trial.symptom(felt) if felt.gaps_s else "no token"
 
@@ -156,12 +150,11 @@ def _live(port: int | None) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--live", action="store_true", help="without it, the page keeps its last live results")
-    parser.add_argument("--port", type=int, help="for the live server")
     parser.add_argument("--write", action="store_true")
     args = parser.parse_args()
 
     kept = re.search(r"### On a live llama-server.*(?=<!-- /diagnosis -->)", (DOCS / _PAGE).read_text("utf-8"), re.S)
-    live = "\n".join(_live(args.port)) if args.live else kept[0].strip() if kept else ""
+    live = "\n".join(_live()) if args.live else kept[0].strip() if kept else ""
     intro = "Written by `python -m bench.diagnosis_accuracy --live --write`. No GPU fault was caused on a real GPU."
     text = "\n\n".join(filter(None, (intro, "\n".join(_recorded()), "\n".join(_simulated()), live)))
     print(text)

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from bench.diagnosis_load import Client, Felt, load
+from bench.engines import PHASETOP
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _PATIENCE_S = 90
-_PHASETOP = [sys.executable, "-c", "import sys; from phasetop.cli.main import main; sys.exit(main())"]
 
 
 def _speed(felt: Felt) -> str:
@@ -73,14 +73,14 @@ HEALTHY = (
 
 
 def doctor(url: str, *flags: str) -> tuple[int, dict]:
-    done = subprocess.run([*_PHASETOP, "doctor", url, "--json", *flags], capture_output=True, text=True, timeout=180)
+    done = subprocess.run([PHASETOP, "doctor", url, "--json", *flags], capture_output=True, text=True, timeout=180)
     return done.returncode, json.loads(done.stdout)
 
 
 def watch_until(url: str, is_awaited: Callable[[dict], bool]) -> list[dict]:
     """Each tick, up to the awaited one. A slow machine then only makes the wait longer."""
     ticks = []
-    command = [*_PHASETOP, "watch", url, "--json", "--duration", str(_PATIENCE_S)]
+    command = [PHASETOP, "watch", url, "--json", "--duration", str(_PATIENCE_S)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             for line in process.stdout:

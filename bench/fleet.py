@@ -9,12 +9,11 @@ import platform
 import re
 import select
 import statistics
-import sys
 import time
-from pathlib import Path
 
 from bench import ptycost
 from bench.docs import replace_section
+from bench.engines import PHASETOP
 from bench.mock_fleet import mock_fleet
 from phasetop.monitor.analysis import timeline
 
@@ -47,7 +46,7 @@ def key_times_s(run: ptycost.PtyRun) -> list[float]:
 def measure(warm_up_s: float, seconds: float) -> tuple[dict, list[float]]:
     with mock_fleet(SERVERS) as urls:
         # The device gives the bandwidth figures their full work.
-        command = [str(Path(sys.executable).with_name("phasetop")), *urls, "--device", "H100"]
+        command = [PHASETOP, *urls, "--device", "H100"]
         run = ptycost.PtyRun(command, 120, 40, None)
         try:
             cost = ptycost.measure(run, warm_up_s, seconds)

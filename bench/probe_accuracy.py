@@ -1,13 +1,12 @@
 """Sets the quick probe against each engine's own timings and against llama-bench, and writes docs/accuracy.md's part.
 
-python bench/probe_accuracy.py [--engines FOLDER] [--vllm URL] [--runs N] [--port PORT]
+python -m bench.probe_accuracy [--vllm URL] [--runs N]
 
 It starts llama.cpp and Ollama itself, one at a time, from the folder that `make test-live` fills. vLLM is measured
 only if you start one and name it; nobody else may use it meanwhile.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import re
@@ -15,15 +14,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from bench.docs import replace_section
+from bench.engines import ENGINES, LLAMA_FLAGS, MODEL, start_llama_server, start_ollama
 from phasetop.cli.settings import Settings
 from phasetop.cli.targets import make_target
 from phasetop.collectors.address import parse_address
-from phasetop.collectors.http import Endpoint, TransportError
+from phasetop.collectors.http import Endpoint
 from phasetop.monitor.analysis.probe_result import ProbeProgress, ProbeResult
 from phasetop.monitor.analysis.probe_speeds import prefill_speed
 from phasetop.monitor.analysis.snapshot import Snapshot
@@ -33,13 +34,10 @@ from phasetop.monitor.server_feed import ServerFeed
 from phasetop.monitor.text.probe_parts import speed
 from phasetop.monitor.text.probe_sections import engine_name
 
-ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs/accuracy.md"
 PROMPT_TOKENS = 512
-LLAMA_FLAGS = ("-t", "1", "-ctk", "q8_0", "-ctv", "q8_0")
 VLLM_SUM = r"^vllm:request_{}_time_seconds_sum\S* (\S+)$"
 PART = """\
-Made by `python bench/probe_accuracy.py --vllm URL`: {runs} quick probes of each engine, serving SmolLM2-135M on one
+Made by `python -m bench.probe_accuracy --vllm URL`: {runs} quick probes of each engine, serving SmolLM2-135M on one
 thread of a shared {machine}. No GPU was measured.
 
 Each cold request is set against the server's own timing of that same request: `timings` for llama.cpp, the
@@ -67,28 +65,6 @@ class Request:
     output_tokens: int
     prefill: tuple[float, float]
     decode: tuple[float, float]
-
-
-@contextlib.contextmanager
-def serving(command: Sequence[object], port: int, environment: Mapping[str, str]) -> Iterator[str]:
-    url = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryDirectory() as home:
-        quiet = subprocess.DEVNULL
-        words, variables = [str(word) for word in command], {**os.environ, "HOME": home, **environment}
-        process = subprocess.Popen(words, stdout=quiet, stderr=quiet, env=variables)
-        try:
-            for _ in range(300):
-                time.sleep(0.2)
-                if process.poll() is not None:
-                    break
-                with contextlib.suppress(TransportError):
-                    if Endpoint(parse_address(url)).get("/v1/models").status == 200:
-                        yield url
-                        return
-            sys.exit(f"{command[0]} did not start on port {port}.")
-        finally:
-            process.terminate()
-            process.wait()
 
 
 def look_once(url: str) -> tuple[Endpoint, Snapshot]:
@@ -149,14 +125,14 @@ def agreement_rows(engine: str, requests: Sequence[Request]) -> Iterator[str]:
         yield f"| {' | '.join(map(str, cells))} | {median(misses):+.1%} | {max(misses, key=abs):+.1%} |"
 
 
-def llama_bench(engines: Path, *flags: object) -> list[float]:
-    command = (engines / "llama/bin/llama-bench", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", 1, *flags)
+def llama_bench(*flags: object) -> list[float]:
+    command = (ENGINES / "llama/bin/llama-bench", "-m", MODEL, *LLAMA_FLAGS, *flags)
     ran = subprocess.run([*map(str, command), "-r", "3", "-o", "json"], capture_output=True, check=True)
     speeds: list[float] = json.loads(ran.stdout)[0]["samples_ts"]
     return speeds
 
 
-def measure_beside_llama_bench(url: str, runs: int, engines: Path) -> tuple[tuple[str, list[Request]], list[str]]:
+def measure_beside_llama_bench(url: str, runs: int) -> tuple[tuple[str, list[Request]], list[str]]:
     """The two take turns, so that a change in the machine's speed falls on both."""
     requests: list[Request] = []
     prefill: list[float] = []
@@ -164,8 +140,8 @@ def measure_beside_llama_bench(url: str, runs: int, engines: Path) -> tuple[tupl
     for _ in range(runs):
         engine, found = measure(url, 1)
         requests += found
-        decode += llama_bench(engines, "-p", 0, "-n", found[0].output_tokens, "-d", PROMPT_TOKENS)
-        prefill += llama_bench(engines, "-p", PROMPT_TOKENS, "-n", 0)
+        decode += llama_bench("-p", 0, "-n", found[0].output_tokens, "-d", PROMPT_TOKENS)
+        prefill += llama_bench("-p", PROMPT_TOKENS, "-n", 0)
     rows = []
     for label, own, theirs in (
         (f"prefill of {PROMPT_TOKENS} tokens", [each.prefill[0] for each in requests], prefill),
@@ -188,31 +164,18 @@ def page_part(measured: Sequence[tuple[str, list[Request]]], bench_rows: Sequenc
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--engines", type=Path, default=os.environ.get("PHASETOP_TEST_ENGINES", ROOT / ".engines"))
     parser.add_argument("--vllm", metavar="URL")
     parser.add_argument("--runs", type=int, choices=range(1, 21), default=3, metavar="N")
-    parser.add_argument("--port", type=int, default=18400)
     args = parser.parse_args()
-    engines, port = args.engines.resolve(), args.port
-    if not (engines / "model-q8.gguf").exists():
-        sys.exit(f"{engines} holds no engines. Run `make test-live` first, or give --engines.")
-
     measured = [measure(args.vllm, args.runs, timed_by_metrics=True)] if args.vllm else []
-    ollama = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_MODELS": str(engines / "models")}
-    ollama |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_NOPRUNE": "1"}
-    with serving((engines / "ollama/bin/ollama", "serve"), port, ollama) as url:
-        measured.append(measure(url, args.runs))
-    llama = (engines / "llama/bin/llama-server", "-m", engines / "model-q8.gguf", *LLAMA_FLAGS, "-fa", "on", "-c", 4096)
-    with serving((*llama, "--host", "127.0.0.1", "--port", port, "--metrics", "--offline"), port, {}) as url:
-        llama_cpp, bench_rows = measure_beside_llama_bench(url, args.runs, engines)
-
+    with tempfile.TemporaryDirectory() as home:
+        with start_ollama(Path(home)) as server:
+            measured.append(measure(server.url, args.runs))
+        with start_llama_server(Path(home)) as server:
+            llama_cpp, bench_rows = measure_beside_llama_bench(server.url, args.runs)
     part = page_part([*measured, llama_cpp], bench_rows, args.runs)
     print(part)
-    before, opening, rest = PAGE.read_text(encoding="utf-8").partition("<!-- probe -->\n")
-    _, closing, after = rest.partition("<!-- /probe -->")
-    if not closing:
-        sys.exit(f"{PAGE} has no place marked for this table.")
-    PAGE.write_text(f"{before}{opening}{part}\n{closing}{after}", encoding="utf-8")
+    replace_section("accuracy.md", "probe", [part])
 
 
 if __name__ == "__main__":

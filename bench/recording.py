@@ -8,7 +8,6 @@ import os
 import platform
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ import psutil
 
 from bench import captures, ptycost
 from bench.docs import replace_section
+from bench.engines import PHASETOP
 from phasetop.cli.demo import simulated_target
 from phasetop.cli.settings import Settings
 from phasetop.collectors.engines.source import EngineSource
@@ -28,7 +28,6 @@ from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recorder import Recorder
 from phasetop.monitor.server_feed import ServerFeed
 
-PHASETOP = str(Path(sys.executable).with_name("phasetop"))
 HOUR_S = 3600
 CAPTURE = "vllm/saturated"
 MOST_BYTES_AN_HOUR, SLOWEST_OPENING_S, MOST_GROWTH = 5e6, 5.0, 0.05

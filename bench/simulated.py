@@ -1,27 +1,42 @@
 """Watches the demo's simulated server on its virtual clock, through the ordinary collectors and analysis."""
 
+from collections.abc import Iterable
+
 from phasetop.cli.demo import simulated_target
 from phasetop.cli.settings import Settings
 from phasetop.demo.scenarios import Scenario
 from phasetop.demo.virtual import VirtualEndpoint
 from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.analysis.target import TargetAnalysis
+from phasetop.monitor.analysis.target import Event, TargetAnalysis
 from phasetop.monitor.server_feed import ServerFeed
+from phasetop.monitor.session import Listener
 
 
 class Simulated:
-    def __init__(self, scenario: Scenario, settings: Settings | None = None) -> None:
-        self.settings = settings or Settings()
+    def __init__(
+        self, scenario: Scenario, settings: Settings | None = None, listeners: Iterable[Listener] = ()
+    ) -> None:
+        self.settings, self.listeners = settings or Settings(), list(listeners)
         self.endpoint = VirtualEndpoint(scenario)
         self.target = simulated_target(self.endpoint, self.endpoint.launch, self.settings)
         self.analysis = TargetAnalysis(self.target.setup)
-        self._feed = ServerFeed(self.target, self.analysis.add, in_background=False)
+        for listener in self.listeners:
+            listener.target_added(0, self.target.setup)
+        self._feed = ServerFeed(self.target, self._deliver, in_background=False)
+
+    def _deliver(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener.event(0, event)
+        self.analysis.add(event)
 
     def tick(self) -> Snapshot:
         self.endpoint.sleep(self.settings.interval)
         self._feed.poll()
-        self.analysis.add(self.endpoint.gpu.read(self.endpoint.clock()))
-        return self.analysis.tick(self.endpoint.clock())
+        self._deliver(self.endpoint.gpu.read(self.endpoint.clock()))
+        snapshot = self.analysis.tick(self.endpoint.clock())
+        for listener in self.listeners:
+            listener.tick(snapshot.time_s, (snapshot,))
+        return snapshot
 
     def watch(self, ticks: int) -> list[Snapshot]:
         return [self.tick() for _ in range(ticks)]

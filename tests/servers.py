@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,7 +12,6 @@ from phasetop.collectors.http import Endpoint, Reply
 from phasetop.monitor.analysis.target import TargetAnalysis, TargetSetup
 from phasetop.monitor.text.snapshot_json import snapshot_json
 
-PHASETOP = (sys.executable, "-c", "from phasetop.cli.main import main; raise SystemExit(main())")
 OUTSIDE = Path(__file__).parents[2] / "shared" / "outside"
 
 

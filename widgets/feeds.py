@@ -22,7 +22,7 @@ from phasetop.monitor.text import numbers
 if TYPE_CHECKING:
     from phasetop.monitor.recording.playback import Playback
 
-_KEPT_TICKS = 300  # for stepping back; a fleet shares them out
+KEPT_TICKS = 300  # for stepping back; a fleet shares them out
 _LEAST_KEPT_TICKS = 20
 _SPEEDS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 _SHORTEST_FRAME_S = 0.25
@@ -128,7 +128,7 @@ class LiveFeed(Feed):
             engines = sum(max(len(snapshot.replicas), 1) for snapshot in snapshots)
             with self._lock:
                 self._past.append(update)
-                while len(self._past) > max(_KEPT_TICKS // max(engines, 1), _LEAST_KEPT_TICKS):
+                while len(self._past) > max(KEPT_TICKS // max(engines, 1), _LEAST_KEPT_TICKS):
                     self._past.popleft()
             self._publish()
 

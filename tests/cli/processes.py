@@ -3,13 +3,11 @@
 import contextlib
 import json
 import subprocess
-import sys
 import urllib.request
-from pathlib import Path
 
+from bench.engines import PHASETOP
 from tests.servers import exposition, http_server, models
 
-PHASETOP = str(Path(sys.executable).with_name("phasetop"))
 PATIENCE_S = 60  # ends a test that hangs; nothing is timed by it
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

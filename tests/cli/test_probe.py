@@ -4,18 +4,17 @@ import dataclasses
 import json
 import signal
 import subprocess
-import sys
 import threading
 
 import pytest
 
+from bench.engines import PHASETOP
 from phasetop.cli.main import main
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.demo.server import DemoServer
 from phasetop.demo.settings import Card
 from phasetop.monitor.probe import saved
 
-PHASETOP = (sys.executable, "-c", "import sys; from phasetop.cli.main import main; sys.exit(main())")
 NEVER_CONTACTED = "nothing.invalid:1"
 
 
@@ -30,7 +29,7 @@ def demo(**card):
 
 
 def start(server, *flags):
-    command = [*PHASETOP, "probe", server.url, *map(str, flags)]
+    command = [PHASETOP, "probe", server.url, *map(str, flags)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

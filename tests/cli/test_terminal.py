@@ -15,9 +15,10 @@ import time
 import pyte
 import pytest
 
+from bench.engines import PHASETOP
 from phasetop.cli.main import main
 from tests.cli.test_watch import vllm_routes
-from tests.servers import PHASETOP, http_server
+from tests.servers import http_server
 
 PATIENCE_S = 60
 LEFT_THE_SCREEN = b"\x1b[?1049l"
@@ -32,7 +33,7 @@ class Terminal:
         self.resize(80, 24)
         usual = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES", "COLORTERM")}
         self.process = subprocess.Popen(
-            [*PHASETOP, *words],
+            [PHASETOP, *words],
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.far),
             cwd=folder,
             env=usual | {"TERM": "xterm-256color", "PYTHONIOENCODING": "utf-8"} | environment,

@@ -5,10 +5,11 @@ import sys
 
 import pytest
 
+from bench.engines import PHASETOP
 from phasetop.cli.commands import COMMANDS
 from phasetop.cli.main import main
 from tests.collectors.engines import test_vllm
-from tests.servers import PHASETOP, http_server, models
+from tests.servers import http_server, models
 
 NOW = (
     "decode_tokens_per_s prefill_tokens_per_s prefill_share ttft_mean_s itl_mean_s running waiting kv_occupancy "
@@ -73,7 +74,7 @@ def test_with_no_terminal_the_dashboard_is_watch_and_does_not_import_textual():
 
 def test_a_closed_pipe_ends_it_quietly():
     with http_server(vllm_routes()) as (url, _):
-        command = [*PHASETOP, "watch", url, "--interval", "0.05", "--duration", "60"]
+        command = [PHASETOP, "watch", url, "--interval", "0.05", "--duration", "60"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             process.stdout.readline()
             process.stdout.close()

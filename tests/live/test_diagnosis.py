@@ -8,7 +8,7 @@ import pytest
 
 from bench import advised_flags, diagnosis_faults
 from bench.diagnosis_faults import doctor, staged, warnings, watch_until
-from tests.live.conftest import ENGINES, LLAMA_SERVER
+from bench.engines import LLAMA_SERVER, OLLAMA
 
 pytestmark = pytest.mark.live
 TICKS_TO_SHOW_A_FAULT = 7
@@ -85,6 +85,6 @@ def test_clients_that_differ_in_context_make_ollama_reload(ollama):
     assert "num_ctx" in next(each["fix"] for each in findings if each["id"] == "reloading")
 
 
-@pytest.mark.parametrize(("engine", "program"), [("llamacpp", LLAMA_SERVER), ("ollama", ENGINES / "ollama/bin/ollama")])
+@pytest.mark.parametrize(("engine", "program"), [("llamacpp", LLAMA_SERVER), ("ollama", OLLAMA)])
 def test_every_advised_setting_exists(engine, program):
     assert advised_flags.missing(engine, program) == []

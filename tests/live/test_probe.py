@@ -8,15 +8,13 @@ import httpx
 import psutil
 import pytest
 
-from tests.servers import PHASETOP
+from bench.engines import PHASETOP
 
 pytestmark = pytest.mark.live
 
 
 def probe(server, *flags, status=0):
-    ran = subprocess.run(
-        [*PHASETOP, "probe", server.url, "--json", *flags], capture_output=True, text=True, timeout=400
-    )
+    ran = subprocess.run([PHASETOP, "probe", server.url, "--json", *flags], capture_output=True, text=True, timeout=400)
     assert ran.returncode == status, ran.stderr
     return json.loads(ran.stdout)
 

@@ -11,10 +11,10 @@ from urllib.parse import urlencode
 
 import pytest
 
+from bench.engines import ENGINES, free_port, start
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.demo.server import DemoServer
 from tests.cli.processes import PATIENCE_S, Vllm, fetch, finished, first_line, started
-from tests.live.conftest import ENGINES, free_port, start
 
 pytestmark = pytest.mark.live
 ODD = 'a "b" (c.d) \\ é'  # as a job, a label and a model, it tries every kind of quoting on the way

@@ -17,9 +17,8 @@ import httpx
 import psutil
 import pytest
 
+from bench.engines import LLAMA_SERVER, MODEL, PHASETOP, free_port, start
 from phasetop.cli.main import main
-from tests.live.conftest import LLAMA_SERVER, MODEL, free_port, start
-from tests.servers import PHASETOP
 
 pytestmark = pytest.mark.live
 
@@ -43,7 +42,7 @@ class Watch:
 
 @contextlib.contextmanager
 def watching(url, *flags):
-    command = [*PHASETOP, "watch", url, "--json", "--duration", "240", *flags]
+    command = [PHASETOP, "watch", url, "--json", "--duration", "240", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield Watch(process.stdout)

@@ -81,7 +81,7 @@ def queueing(case: Case) -> Outcome:
     if used:
         wanted = min(wanted, limit * _FULL_POOL / used)
     slots = max(math.floor(wanted), int(limit) + 1) / len(case.snapshot.replicas)
-    wait = f"{duration(wait_s)}+" if not queue.starts else duration(wait_s)
+    wait = duration(wait_s) if queue.starts else f"over {duration(wait_s)}"
     room = "" if used is None else ", KV has room"
     waits = "waits" if latest.waiting == 1 else "wait"
     return case.finding(
@@ -93,7 +93,7 @@ def queueing(case: Case) -> Outcome:
             None if case.launch.slots else "The limit is not reported; it is the most that were seen to run at once.",
             "KV use is not reported." if used is None else f"The KV pool was at most {percent(used)} full.",
         ),
-        cost=f"about {wait} before a request starts",
+        cost=f"{'about ' * bool(queue.starts)}{wait} before a request starts",
         gain=f"{counted(math.ceil(slots), 'slot')}: a shorter wait, and each stream somewhat slower",
         weight=latest.waiting * wait_s,
         slots=math.ceil(slots),
