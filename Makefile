@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli collectors demo monitor themes widgets
 # The install links each file, so it is repeated when a folder gains or loses one.
-FOLDERS := $(shell find $(PACKAGES) -type d -not -name __pycache__)
+# The dot keeps the folder demo apart from the target.
+FOLDERS := $(addsuffix /.,$(shell find $(PACKAGES) -type d -not -name __pycache__))
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=strict --editable
 
 .PHONY: demo test test-live lint accuracy bench picture
