@@ -33,11 +33,20 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a key.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = "it has a tab; use spaces" if "'\\t'" in str(error.problem) else "check its indentation and quotes"
-        raise YamlError(f"{path}{line} is not valid YAML: {cause}.") from error
+        raise YamlError(f"{path}{line} is not valid YAML: {_cause(str(error.problem), data)}.") from error
     except RecursionError as error:
         raise YamlError(f"{path} is nested too deeply. Check that it is the right file.") from error
     return document
+
+
+def _cause(problem: str, data: bytes) -> str:
+    if "'\\t'" in problem:
+        return "it has a tab; use spaces"
+    if "'`'" in problem:
+        return "it has a backtick; remove any Markdown fence"
+    if "\N{NO-BREAK SPACE}".encode() in data:
+        return "the file has a no-break space, as pasted from a web page; use plain spaces"
+    return "check its indentation and quotes"
 
 
 def _refuse_repeats(node: Any, path: Path, visited: set[int]) -> None:

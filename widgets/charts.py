@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from phasetop.monitor.analysis.snapshot import Point
 from phasetop.monitor.text import numbers
 from phasetop.themes.glyphs import Glyphs
-from phasetop.widgets.rows import Row, clip, gap, width_of
+from phasetop.widgets.rows import Row, clip, width_of
 
 AXIS = 7
 _ROUND_TOPS = (1, 1.5, 2, 3, 4, 5, 6, 8, 10)
@@ -107,7 +107,3 @@ def with_marks(row: Row, axis: TimeAxis) -> Row:
             drawn += [(cells[at:column], role), (text[max(at - column, 0) :], "accent")]
     drawn = clip(drawn, axis.width)
     return [*scale, *drawn, (cells[width_of(drawn) :], role)]
-
-
-def captioned(caption: Row, rows: list[Row]) -> list[Row]:
-    return [[gap(AXIS), *caption], *rows] if rows else []

@@ -33,7 +33,6 @@ class Totals:
     finished_tokens: float | None
     finished_s: float | None
     steps: float | None
-    mean_batch: float | None
     running: float | None
     waiting: float | None
     drafts: float | None
@@ -51,7 +50,6 @@ METRIC_NAMES = {
     "finished_tokens": "tokens_predicted_total",
     "finished_s": "tokens_predicted_seconds_total",
     "steps": "n_decode_total",
-    "mean_batch": "n_busy_slots_per_decode",
     "running": "requests_processing",
     "waiting": "requests_deferred",
     "drafts": "spec_decode_num_drafts_total",

@@ -30,6 +30,8 @@ class Fields:
                 value = value[layer]
             if value is None:
                 continue
+            if isinstance(value, str):
+                raise self.error(f'has text for {key} ("{plain_text(value, 24)}"), where a number belongs')
             if not isinstance(value, int | float) or not 0 <= value <= MAX_SIZE or value % 1:
                 raise self.error(f"has an impossible {key} ({plain_text(value, 24)})")
             if value:

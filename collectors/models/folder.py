@@ -21,9 +21,9 @@ def read_path(path: Path, label: str | None = None) -> Blueprint:
     """`label` picks among a folder's GGUF files, as in `Q4_K_M`."""
     if path.is_dir():
         return _read_folder(path, label)
-    if path.suffix == ".safetensors":
+    if path.suffix.lower() == ".safetensors":
         return _read_config(path.with_name(CONFIG))
-    return _read_config(path) if path.suffix == ".json" else read_gguf(path)
+    return _read_config(path) if path.suffix.lower() == ".json" else read_gguf(path)
 
 
 def _read_folder(folder: Path, label: str | None) -> Blueprint:

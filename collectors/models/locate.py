@@ -100,7 +100,7 @@ def _names_in(text: str) -> list[str]:
     """The names that a path or an id may carry: a file's own, then its repository's or its folder's."""
     parts = re.split(r"[/\\]", text[:MAX_PATH_CHARS].rstrip("/\\"))
     if hub_id := hub_id_in(text[:MAX_PATH_CHARS]):
-        return [parts[-1], hub_id] if text.endswith(".gguf") else [hub_id]
+        return [parts[-1], hub_id] if text.lower().endswith(".gguf") else [hub_id]
     return [parts[-1], "/".join(parts[-2:])] if len(parts) > 1 else parts
 
 
@@ -121,7 +121,7 @@ def _in_cache(text: str, hints: ModelHints, environment: Mapping[str, str]) -> B
         snapshot = find_snapshot(hub_id, cache_folder(environment))
         if snapshot is None or not (any(snapshot.glob("config.json")) or any(snapshot.rglob("*.gguf"))):
             return None
-        wanted = Path(text).name if text.endswith(".gguf") else label
+        wanted = Path(text).name if text.lower().endswith(".gguf") else label
         if wanted and not any(wanted.lower() in file.name.lower() for file in snapshot.rglob("*.gguf")):
             return None  # the cache holds another quantisation than the one served
         return read_path(snapshot, wanted or hints.quantisation)

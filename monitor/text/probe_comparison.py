@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from phasetop.monitor.analysis.probe_comparison import Change, Comparison, Measure, Verdict
 from phasetop.monitor.text import numbers
 from phasetop.monitor.text.probe_parts import Section, Table, clipped, speed, tokens, wait
-from phasetop.monitor.text.probe_report import markdown_report, plain_report
 
 _VERDICTS: Mapping[Verdict, str] = {
     "better": "better",
@@ -14,14 +13,6 @@ _VERDICTS: Mapping[Verdict, str] = {
     "too_few_runs": "too few runs",
     "not_comparable": "not alike",
 }
-
-
-def comparison_text(comparison: Comparison) -> str:
-    return plain_report(comparison_sections(comparison))
-
-
-def comparison_markdown(comparison: Comparison) -> str:
-    return markdown_report(comparison_sections(comparison))
 
 
 def comparison_sections(comparison: Comparison) -> tuple[Section, ...]:

@@ -1,8 +1,10 @@
 import argparse
 import json
+import shutil
 
 import pytest
 
+from bench import captures
 from phasetop.cli import ceiling
 from phasetop.cli.settings import Settings, UsageError
 
@@ -111,3 +113,9 @@ def test_wrong_input_gets_the_next_step(run, settings, advice):
 def test_a_count_out_of_range_is_wrong_usage(run, flags):
     with pytest.raises(SystemExit, match="2"):
         run(flags, **LLAMA)
+
+
+def test_a_config_is_known_by_its_ending_in_any_case(tmp_path, capsys):
+    path = shutil.copy(captures.FOLDER / "config.json", tmp_path / "CONFIG.JSON")
+    assert main(["ceiling", "--model", str(path), "--device", "H100", "--context", "0", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["step_bytes"] == pytest.approx(269e6, rel=0.01)

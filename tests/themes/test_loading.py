@@ -65,3 +65,13 @@ def test_all_text_has_the_contrast_that_wcag_asks(theme, least):
     for role in set(ROLES) - {"background", "faint"}:
         low, high = sorted((luminance(theme.colour(role)), luminance(theme.colour("background"))))
         assert high / low >= least, role
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("```yaml\nbase: dark\n```\n", "Markdown fence"), ("base:\xa0dark\nok: green\n", "no-break space")],
+)
+def test_what_a_paste_brings_along_is_named(tmp_path, text, cause):
+    (tmp_path / "mine.yaml").write_text(text, encoding="utf-8")
+    with pytest.raises(ThemeError, match=cause):
+        load_themes(tmp_path, "mine")

@@ -9,8 +9,9 @@ from pytest import approx
 from phasetop.monitor.analysis.probe_comparison import Measure, SavedProbe, compare
 from phasetop.monitor.analysis.probe_statistics import Spread
 from phasetop.monitor.probe.saved import NotAProbeFile, SavedProbeError, load, save
-from phasetop.monitor.text.probe_comparison import comparison_json, comparison_text
+from phasetop.monitor.text.probe_comparison import comparison_json, comparison_sections
 from phasetop.monitor.text.probe_json import probe_json
+from phasetop.monitor.text.probe_report import plain_report
 from tests.monitor.probe.scripted import Scripted
 
 
@@ -33,7 +34,7 @@ def test_a_comparison_names_what_changed(good, tmp_path):
         "better",
     )
     assert changes["prefill_tokens_per_s"]["exceeds_noise"] is False
-    text = comparison_text(comparison)
+    text = plain_report(comparison_sections(comparison))
     assert "Precision: unknown in A, Q4_K_M in B." in text and "B was contended." in text
     assert "B is better in decode, worst gap." in text
     assert max(map(len, text.splitlines())) < 80
