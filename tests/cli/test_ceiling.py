@@ -6,6 +6,7 @@ import pytest
 
 from bench import captures
 from phasetop.cli import ceiling
+from phasetop.cli.main import main
 from phasetop.cli.settings import Settings, UsageError
 
 LLAMA = {"model": "Llama-3.1-8B", "device": "RTX 4090"}

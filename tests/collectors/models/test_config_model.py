@@ -137,7 +137,7 @@ def test_what_has_no_rule_is_marked_rough(tmp_path, changes):
         ({"num_hidden_layers": 10**9}, "the limit is 1,024"),
         ({"num_hidden_layers": 0}, "gives no num_hidden_layers"),
         ({"hidden_size": -64}, "impossible hidden_size"),
-        ({"hidden_size": "wide\x1b[2J"}, r"impossible hidden_size \(wide\[2J\)"),
+        ({"hidden_size": "wide\x1b[2J"}, r'text for hidden_size \("wide\[2J"\)'),
         ({"hidden_size": float("nan")}, "impossible hidden_size"),
         ({"hidden_size": 2**30, "intermediate_size": 2**30}, "sizes given for .* are impossible"),
         ({"num_key_value_heads": 64}, "do not go with"),
