@@ -17,6 +17,7 @@ from phasetop.collectors.scrape import Labels, Layout, Scrape
 __all__ = ["ExpositionReader", "Labels", "NotMetrics", "Scrape"]
 
 MAX_LINES = 200_000
+MAX_SERIES = 30_000  # of those that are read: some 200 for each of vLLM's engines
 MAX_LINE_CHARS = 16_384
 
 _NAME = re.compile(r"([a-zA-Z_:][a-zA-Z0-9_:]*)\s*(\{|$)")
@@ -74,6 +75,8 @@ class ExpositionReader:
         return scrape
 
     def _read_afresh(self, lines: list[str]) -> Scrape:
+        if len(lines) > MAX_SERIES and sum(self._wanted_name(line) is not None for line in lines) > MAX_SERIES:
+            raise NotMetrics(f"has over {MAX_SERIES:,} series of the engine's")
         known: dict[str, tuple[str, Labels]] = {}
         starts, is_read, is_regular = [], [], True
         series: list[tuple[str, Labels, int]] = []
@@ -91,17 +94,22 @@ class ExpositionReader:
             starts.append(head + " " if head else line)
             # A wanted series with no value yet may have one next time, and an empty line may be anything.
             is_regular &= bool(line) and (identity is None or value is not None)
+        if known and not values:
+            raise NotMetrics("holds no finite number")
         if not values and not _has_a_sample(lines):
             raise NotMetrics("is not metrics")
         self._known, layout = known, Layout.of(series)
         self._form = _Form(starts, is_read, list(compress(starts, is_read)), layout) if is_regular else None
         return Scrape(layout, values)
 
-    def _identify(self, head: str) -> tuple[str, Labels] | None:
+    def _wanted_name(self, head: str) -> str | None:
         match = _NAME.match(head.lstrip())
-        if match is None or not self._wanted(name := self._prefix.sub("", match[1])):
+        return name if match and self._wanted(name := self._prefix.sub("", match[1])) else None
+
+    def _identify(self, head: str) -> tuple[str, Labels] | None:
+        if (name := self._wanted_name(head)) is None:
             return None
-        if not match[2]:
+        if "{" not in head:
             return name, {}
         try:
             [family] = text_string_to_metric_families(f"{head} 0\n")

@@ -24,6 +24,7 @@ SERVER_FIGURES = (
     "cache_hit_rate",
     "steps_per_s",
 )
+_MOST_MODELS_NAMED = 8
 
 
 class NotReady(Exception):
@@ -47,6 +48,7 @@ class Adapter(ABC):
 
     engine: ClassVar[str]
     paths: ClassVar[frozenset[str]]
+    lists_every_model: ClassVar[bool] = True  # and serves no other
 
     def __init__(self, connection: Connection, title: str) -> None:
         self.connection = connection
@@ -84,6 +86,9 @@ class Adapter(ABC):
         """What an OpenAI-style model list says."""
         entries = {name: entry for entry in objects(models, "data") if (name := words(entry, "id"))}
         name = self.choose(list(entries)) or self.connection.served_model
+        if entries and name not in entries and self.lists_every_model:
+            listed = ", ".join(list(entries)[:_MOST_MODELS_NAMED])
+            raise NotReady("no_metrics", f"The server has no such model. Give --served-model one of: {listed}")
         entry = entries.get(name or "", {})
         base = entries.get(words(entry, "parent") or "", entry)  # a LoRA adapter runs on its parent's weights
         return ServerInfo(

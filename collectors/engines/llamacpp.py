@@ -43,6 +43,7 @@ class LlamaCpp(Adapter):
         self._totals = NO_TOTALS
         self._states: tuple[SlotState, ...] | None = None
         self._has_metrics = self._has_slots = True
+        self._has_served: set[str] = set()  # a route that has worked is not switched off, so it is asked again
         self._last: EngineReading | None = None
 
     def read(self) -> EngineReading:
@@ -132,11 +133,12 @@ class LlamaCpp(Adapter):
     def _scrape(self) -> tuple[float, Totals, tuple[SlotState, ...] | None]:
         # Older builds answer only between batches, so there the two are asked at once, to describe the same moment.
         in_turn = self._has_metrics and (self._last is None or self._totals.cached_tokens is not None)
-        wanted = [path for path, on in (("/metrics", self._has_metrics), ("/slots", self._has_slots)) if on]
+        routes = (("/metrics", self._has_metrics), ("/slots", self._has_slots))
+        wanted = [path for path, on in routes if on or path in self._has_served]
         replies = self._ask(wanted[:1] if in_turn else wanted or ["/metrics", "/slots"])
         totals = self._read_totals(replies.get("/metrics"))
         states = self._states
-        if in_turn and self._has_slots:
+        if in_turn and "/slots" in wanted:
             worked = totals.running or (self._last is not None and totals.steps != self._totals.steps)
             if worked or totals.cached_tokens is None:
                 replies |= self._ask(["/slots"])
@@ -145,6 +147,7 @@ class LlamaCpp(Adapter):
         if "/slots" in replies:
             states = read_slots(replies["/slots"].json())
             self._has_slots = replies["/slots"].status == 200
+        self._has_served.update(path for path, reply in replies.items() if reply.status == 200)
         return max(reply.received_s for reply in replies.values()), totals, states
 
     def _unused_slots(self) -> list[SlotState]:

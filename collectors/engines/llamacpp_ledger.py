@@ -70,6 +70,7 @@ class Ledger:
         self._decode_step_s: float | None = None
         self._last_step_s = 0.0  # the mean step before the last poll, if the server was busy at it
         self._running = 0.0
+        self._had_slots = False
         self.speculates = False
 
     def restarted(self, totals: Totals) -> bool:
@@ -87,10 +88,11 @@ class Ledger:
             self._generated, self._steps = (totals.finished_tokens or 0.0) + activity.tokens, totals.steps or 0.0
             self._computed, self._cached = totals.prompt_tokens or 0.0, totals.cached_tokens or 0.0
         else:
-            if not states:
+            # Slots that come back show tokens that were estimated while they were away.
+            if not states or not self._had_slots:
                 activity = self._without_slots(totals, running, elapsed_s)
             self._count(time_s, elapsed_s, totals, activity, running)
-        self._time_s, self._totals, self._running = time_s, totals, running
+        self._time_s, self._totals, self._running, self._had_slots = time_s, totals, running, bool(states)
         return self._replica(totals, states, activity)
 
     def _risen(self, totals: Totals, name: str) -> float | None:

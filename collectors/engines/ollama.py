@@ -13,8 +13,9 @@ from phasetop.collectors.processes import EngineProcess
 from phasetop.collectors.readings.engine import EngineReading, Quirks, Replica, ServerInfo
 
 _REMOTE = "Ollama's API has no live figures. Run phasetop on its machine, or press p to probe."
-_OLD_RUNNER = "This Ollama's runner has no live figures; from 0.30 on it has. Press p to probe."
+_OLD_RUNNER = "Press p to probe. Live figures need Ollama 0.30."
 _RUNNER_METRICS_OFF = "It needs the runner's metrics. Start Ollama with LLAMA_ARG_ENDPOINT_METRICS=1."
+_SHOW_AGAIN_S = 5.0  # after a failure
 _ARRAY_KEYS = ("attention.head_count_kv", "attention.sliding_window_pattern", "attention.recurrent_layers")
 
 
@@ -26,6 +27,7 @@ class Ollama(Adapter):
         super().__init__(connection, title)
         self._children = ChildReader(connection)
         self._described: tuple[str, str | None] | None = None
+        self._show_again_s = 0.0
         self._blob: str | None = None
 
     def read(self) -> EngineReading:
@@ -94,8 +96,10 @@ class Ollama(Adapter):
         return own[0] if own else runners[0] if alone and len(runners) == 1 else None
 
     def _describe(self, name: str, digest: str | None) -> None:
-        if self._described == (name, digest):
+        now_s = self.connection.endpoint.clock()
+        if self._described == (name, digest) and (self.model_description or now_s < self._show_again_s):
             return
+        self._show_again_s = now_s + _SHOW_AGAIN_S
         shown = self._show(name, verbose=False)
         facts = field(shown, "model_info")
         # Arrays come only with `verbose`, which also sends the whole vocabulary.

@@ -8,6 +8,7 @@ from phasetop.collectors.readings.engine import EngineReading
 class OpenAi(Adapter):
     engine = "openai"
     paths = frozenset({"/v1/models"})
+    lists_every_model = False  # some load any model that a request names
 
     def read(self) -> EngineReading:
         reply = self.served(self.get("/v1/models"))

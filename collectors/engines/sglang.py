@@ -144,12 +144,13 @@ def _scheduler_replica(name: str, scrape: Scrape, is_live: bool) -> Replica:
     totals = _SCHEDULER.replica(name, scrape.where(lambda labels: not labels.get("priority")))
     counters = replace(replica.counters, preemptions=replica.counters.preemptions or (0.0 if is_live else None))
     if is_live:  # a counter is absent until it first moves
+        generated = scrape.total(_LIVE_TOKENS, mode="decode") or 0.0
         counters = replace(
             counters,
-            generated_tokens=scrape.total(_LIVE_TOKENS, mode="decode") or 0.0,
+            generated_tokens=generated,
             prompt_tokens_computed=scrape.total(_LIVE_TOKENS, mode="prefill_compute") or 0.0,
             prompt_tokens_cached=scrape.total(_LIVE_TOKENS, mode="prefill_cache") or 0.0,
-            steps=scrape.total(_PASSES) or 0.0,
+            steps=scrape.total(_PASSES) or (None if generated else 0.0),
         )
     if timed := scrape.series(*_DEVICE_TIME):
         busy = [(labels.get("category", ""), seconds) for labels, seconds in timed]
@@ -173,12 +174,13 @@ def _with_load(replica: Replica, load: dict[str, Any]) -> Replica:
     if (prefill_us := amount(load, "total_prefill_busy_us")) is not None:
         steps, batches, decode_us, _, _, tokens = (amount(load, "decode_moments", index) or 0.0 for index in range(6))
         counters = replace(counters, prefill_busy_s=prefill_us / 1e6, decode_busy_s=decode_us / 1e6, decode_steps=steps)
+        if counters.steps is None:
+            counters = replace(counters, steps=steps + (amount(load, "total_prefill_steps") or 0.0))
         if counters.generated_tokens is None:
             counters = replace(
                 counters,
                 generated_tokens=tokens,
                 sequence_steps=batches,
-                steps=steps + (amount(load, "total_prefill_steps") or 0.0),
                 prompt_tokens_computed=amount(load, "total_prefill_uncached_tokens"),
             )
     used, pool = amount(load, "num_used_tokens"), amount(load, "max_total_num_tokens")

@@ -1,5 +1,6 @@
 """Text Generation Inference. `/`, `/health` and `/ping` all call the shards, so none is asked for."""
 
+import math
 from dataclasses import replace
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
@@ -16,6 +17,8 @@ from phasetop.collectors.readings.engine import (
 )
 
 _CALLS = "batch_inference_duration"
+_TURNS = "request_skipped_tokens_count"
+_QUICKEST_RESTART_S = 8.0
 _NOTHING = Histogram(0.0, 0.0)
 _QUIRKS = Quirks(
     missing=(
@@ -35,6 +38,7 @@ class Tgi(Adapter):
         super().__init__(connection, title)
         self._reader = ExpositionReader(lambda name: name.startswith(("batch_", "queue_", "request_")), "tgi_")
         self._last: Replica | None = None
+        self._used_s = -math.inf  # when it last had the series that its first request makes
 
     def read(self) -> EngineReading:
         if self.info is None:
@@ -49,6 +53,12 @@ class Tgi(Adapter):
             raise NotReady("no_metrics", f"TGI's /metrics answers with HTTP {reply.status}. Check any proxy's routes.")
         # Series appear on first use, so an unused server's reply is empty.
         scrape = self.scrape(self._reader, reply, "/metrics") if reply.text.strip() else Scrape()
+        if reply.text.strip() and "tgi_" not in reply.text:
+            raise NotReady("no_metrics", "Its /metrics has none of TGI's series. Check the URL and --engine.")
+        if _TURNS in scrape:
+            self._used_s = reply.received_s
+        elif reply.received_s - self._used_s < _QUICKEST_RESTART_S:
+            raise NotReady("no_metrics", "TGI's /metrics lacks series that it had. Look at its log, or its proxy's.")
         self._last = _replica(scrape, self._last)
         return EngineReading(reply.received_s, "ok", None, self.info, (self._last,), quirks=_QUIRKS)
 
@@ -60,7 +70,7 @@ def _calls(scrape: Scrape, method: str) -> Histogram | None:
 def _replica(scrape: Scrape, last: Replica | None) -> Replica:
     prefill, decode = _calls(scrape, "prefill") or _NOTHING, _calls(scrape, "decode") or _NOTHING
     queue = scrape.histogram("request_queue_duration") or _NOTHING
-    turns = scrape.total("request_skipped_tokens_count") or 0.0  # one for each request in each emitting step
+    turns = scrape.total(_TURNS) or 0.0  # one for each request in each emitting step
     accepted = scrape.total("request_skipped_tokens_sum") or 0.0
     reserved, pool = scrape.total("batch_current_max_tokens"), scrape.total("batch_max_total_tokens")
     replica = Replica(

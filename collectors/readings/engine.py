@@ -22,7 +22,7 @@ class Histogram:
 
 @dataclass(frozen=True, slots=True)
 class Counters:
-    """Totals that only grow. A fall in any of them means that the server restarted."""
+    """Totals that only grow, until the server restarts."""
 
     generated_tokens: float | None = None
     prompt_tokens_computed: float | None = None

@@ -59,7 +59,7 @@ def _throttled(snapshot: Snapshot) -> bool | None:
 
 
 def _down(snapshot: Snapshot) -> bool | None:
-    return None if snapshot.connecting else snapshot.status in ("down", "stale", "unauthorized")
+    return None if snapshot.connecting else snapshot.is_lost
 
 
 def _has_finding(severities: tuple[str, ...], snapshot: Snapshot) -> bool:

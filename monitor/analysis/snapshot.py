@@ -162,6 +162,13 @@ class Snapshot:
     history: tuple[Point, ...] = ()  # oldest first, one for each tick
 
     @property
+    def is_lost(self) -> bool:
+        """It does not answer, or not as an LLM server, or no longer with the figures that it had."""
+        if self.status == "no_metrics":
+            return not self.replicas and (self.info is None or self.last_live is not None)
+        return self.status in ("down", "stale", "unauthorized")
+
+    @property
     def findings(self) -> tuple[Finding, ...]:
         return self.diagnosis.findings
 

@@ -84,9 +84,8 @@ class TargetAnalysis:
         if isinstance(event, EngineReading):
             if self._reading and self._reading.info and event.info and event.info.model != self._reading.info.model:
                 self._held, self._probe = ({}, None) if event.info.model else (self._held, self._probe)
-            self._reading = event
-            self._engine.add(event)
-            if event.replicas:
+            self._reading = self._engine.add(event)
+            if self._reading.replicas:
                 self._figures_s = event.time_s
                 if poll := self._engine.latest_poll:
                     self._timeline.revise(poll, self._engine.revised_from_s)

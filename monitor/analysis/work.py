@@ -72,7 +72,7 @@ def total_of(works: Iterable[Work]) -> Work:
     return total
 
 
-def has_restarted(after: Replica, before: Replica) -> bool:
+def has_fallen(after: Replica, before: Replica) -> bool:
     pairs = [(getattr(after.counters, name), getattr(before.counters, name)) for name in ("generated_tokens", "steps")]
     if after.latencies.ttft and before.latencies.ttft:
         pairs.append((after.latencies.ttft.count, before.latencies.ttft.count))

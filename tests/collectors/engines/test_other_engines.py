@@ -91,3 +91,11 @@ def test_any_other_server_has_a_model_and_takes_its_latency_from_the_last_probe(
     later = server.tick(30)
     assert (later.now.ttft.mean_s, later.now.itl.mean_s, later.probe_age_s) == (0.5, 0.02, 30)
     assert "itl_mean_s" in later.estimated
+
+
+def test_ollama_is_asked_again_for_a_shape_that_it_failed_to_give():
+    routes = {"/api/version": {"version": "1"}, "/api/ps": {"models": [{"name": "m"}]}, "/api/show": (500, "busy")}
+    server = Watched(routes)
+    server.tick()
+    server.tick(6, **{"api/show": {"model_info": {"general.architecture": "llama"}}})
+    assert server.source.adapter.model_description == {"model_info": {"general.architecture": "llama"}}

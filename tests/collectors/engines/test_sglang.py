@@ -85,3 +85,8 @@ def test_an_older_version_counts_at_request_end_and_says_that_it_is_an_estimate(
     snapshot = sglang(old(0)).tick(metrics=old(100))
     assert (snapshot.now.decode_tokens_per_s, snapshot.now.itl.mean_s) == (100, 0.02)
     assert "decode_tokens_per_s" in snapshot.estimated
+
+
+def test_tokens_with_no_count_of_passes_leave_the_steps_missing():
+    snapshot = sglang(scrape(decoded=50)).tick(metrics=scrape(decoded=100))
+    assert (snapshot.now.decode_tokens_per_s, snapshot.now.steps_per_s) == (50, None)

@@ -131,3 +131,13 @@ def test_published_scrapes_are_read_with_their_engine_and_gauges(path):
     assert snapshot.now.decode_tokens_per_s == 0
     assert snapshot.replicas[0].latest.latencies.itl is not None
     assert (snapshot.kv_occupancy is None) == (engine == "tgi")
+
+
+def test_a_model_that_is_not_served_is_refused_with_the_choices():
+    snapshot = Watched({"/v1/models": models("vllm", "real"), "/metrics": scrape()}, served_model="typo").tick()
+    assert snapshot.is_lost and snapshot.message.endswith("one of: real")
+
+
+def test_too_many_series_are_refused():
+    snapshot = vllm("".join(f'vllm:num_requests_running{{engine="{index}"}} 1\n' for index in range(30_001))).tick()
+    assert "over 30,000 series" in snapshot.message
