@@ -104,7 +104,9 @@ def _settings(mapping: Mapping[str, Any], where: str, folder: Path, allowed: Ite
 
 
 def _unknown(key: str, known: list[str]) -> str:
-    shown = plain_text(key, 40)
+    shown = plain_text(key.partition(" ")[0], 40)
+    if " " in key and shown in known:  # what follows may be a secret
+        return f"{shown} needs a colon after it."
     if key in _GLOBAL:
         return f"{shown} holds for all targets. Move it to the top level."
     if key == "url":

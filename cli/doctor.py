@@ -5,6 +5,7 @@ import contextlib
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.metadata import version
 
 from phasetop.cli.doctor_load import OwnLoad
@@ -14,7 +15,7 @@ from phasetop.cli.recording import add_record_arguments, recording
 from phasetop.cli.settings import NoServer, Settings, UsageError
 from phasetop.cli.wiring import open_session
 from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.diagnosis.verdict import BLIND
+from phasetop.monitor.diagnosis.verdict import BLIND, IDLE
 from phasetop.monitor.diagnosis.visit import Visit
 from phasetop.monitor.session import Session
 from phasetop.monitor.text.doctor import Report, plain_report, report_json
@@ -23,7 +24,6 @@ from phasetop.monitor.text.doctor_markdown import markdown_report
 DEFAULT_DURATION_S = 15.0
 _LEAST_TICKS = 4  # so that a finding can be confirmed, however short the visit
 _SHORTEST_INTERVAL_S = 0.5
-_NO_ANSWER = ("down", "stale", "unauthorized")
 _INTERRUPTED = 130
 _NARROWEST, _WIDEST = 40, 110
 _IDLE_NOTE = "Run it again while the server is in use, or add {} to let phasetop supply the load."
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         at_exit.callback(session.stop)
         ticks = (snapshot for (snapshot,) in session.ticks() if not snapshot.connecting)
         visit = Visit(first := next(ticks))
-        if first.status in _NO_ANSWER or (first.info is None and first.status != "loading"):
+        if first.is_lost:
             if args.json:
                 print_json(report_json(Report(visit.summary(), 0.0, idle=False), time.time()))
             raise NoServer(first.message)
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     report = _report(visit, load, with_failure=args.json or args.markdown)
     _show(report, args)
     snapshot = report.snapshot
-    lost = snapshot.status in _NO_ANSWER
+    lost = snapshot.is_lost
     failure = load.failure if load else None
     for problem in filter(None, (failure, snapshot.message if lost else None)):
         tell(problem)
@@ -95,18 +95,23 @@ def _watch(session: Session, ticks: Iterator[Snapshot], visit: Visit, duration_s
 def _next_step(snapshot: Snapshot, was_idle: bool) -> str | None:
     if snapshot.diagnosis.verdict == BLIND:
         return _BLIND_NOTE
-    if not was_idle or snapshot.status == "loading" or snapshot.status in _NO_ANSWER:
+    if not was_idle or snapshot.status == "loading" or snapshot.is_lost:
         return None
     return _IDLE_NOTE.format("--probe --load" if snapshot.status == "sleeping" else "--probe")
 
 
 def _report(visit: Visit, load: OwnLoad | None, with_failure: bool) -> Report:
     snapshot = visit.summary()
+    if load and load.failure and snapshot.diagnosis.verdict in (BLIND, IDLE):
+        snapshot = replace(
+            snapshot, diagnosis=replace(snapshot.diagnosis, verdict="The probe failed: no verdict on speed")
+        )
     notes = [
         load.failure if load and with_failure else None,
         load.note if load else _next_step(snapshot, visit.was_idle),
         snapshot.message if snapshot.message != snapshot.diagnosis.verdict else None,
         *snapshot.hardware.problems,
+        visit.suspect and f"The bandwidth comes out over the ceiling: {visit.suspect}",
     ]
     probed = load is not None and load.measured
     return Report(snapshot, visit.watched_s, visit.was_idle, probed, tuple(filter(None, notes)))

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from phasetop.cli.commands import COMMANDS, DEFAULT
 from phasetop.cli.config import flag_of, load_config
-from phasetop.cli.output import set_up_streams, tell
+from phasetop.cli.output import discard_output, set_up_streams, tell
 from phasetop.cli.settings import OPTIONS, NoServer, UsageError
 from phasetop.collectors.plain_text import plain_text
 
@@ -44,8 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # The reader has all it wants. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return 0
     except Exception as error:
         if "--debug" in words:
@@ -55,7 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
-    if words == ["--version"]:
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    if words in (["--version"], ["-V"], ["version"]):
         from importlib.metadata import version
 
         print(f"phasetop {version('phasetop')}")

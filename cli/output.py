@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import os
 import sys
 
 from phasetop.themes.glyphs import to_ascii
@@ -31,3 +32,8 @@ def print_json(value: object) -> None:
 
 def tell(message: str) -> None:
     print(f"phasetop: {message}", file=sys.stderr, flush=True)
+
+
+def discard_output() -> None:
+    """For a closed pipe: its reader has all it wants, and Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

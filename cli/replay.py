@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from phasetop.cli.dashboard import has_screen, show_replay
-from phasetop.cli.output import tell
+from phasetop.cli.output import discard_output, tell
 from phasetop.cli.recording import add_limit_arguments, conclude, limit_watch, recording_errors
 from phasetop.cli.settings import Settings
 from phasetop.cli.watch import TickPrinter
@@ -27,8 +27,11 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             return show_replay(Playback(path), args, settings)
         limits = limit_watch(args)
         printer, recording = TickPrinter(limits, args.json), Recording(path)
-        for moment in moments(recording):
-            printer.print(moment.snapshots, moment.unix_time_s)
+        try:
+            for moment in moments(recording):
+                printer.print(moment.snapshots, moment.unix_time_s)
+        except BrokenPipeError:
+            discard_output()
     if recording.notice:
         tell(recording.notice)
     return conclude(limits)

@@ -44,6 +44,8 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     command = args.after_dashes
     if not command:
         raise UsageError("Give the command after two dashes, as in `phasetop run 8000 -- ./load-test.sh`.")
+    if stray := next((url for url in args.urls if url.lower().endswith((".html", ".json", ".md"))), None):
+        raise UsageError(f"{plain_text(stray)} is a file's name, not a server. Put --output before it.")
     check_output(args, args.record)
     limits = limit_watch(args)
     if shutil.which(command[0]) is None:

@@ -4,7 +4,7 @@ import argparse
 import time
 from collections.abc import Sequence
 
-from phasetop.cli.output import print_json, tell
+from phasetop.cli.output import discard_output, print_json, tell
 from phasetop.cli.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
 from phasetop.cli.settings import Settings
 from phasetop.cli.wiring import open_session
@@ -35,6 +35,8 @@ def print_ticks(session: Session, args: argparse.Namespace, settings: Settings) 
                 printer.print(snapshots, time.time(), session.why_empty())
     except KeyboardInterrupt:
         pass  # the usual way to end it
+    except BrokenPipeError:
+        discard_output()
     finally:
         session.stop()
     return conclude(limits)

@@ -1,6 +1,12 @@
 import os
+import signal
 
 import pytest
+
+# A run started in the background, or under nohup, ignores these, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for ending in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
+    signal.signal(ending, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

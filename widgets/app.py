@@ -104,7 +104,7 @@ class Dashboard(App[str]):
         self._draw()
 
     def on_key(self, event: events.Key) -> None:
-        name = self.state.marker
+        name, self.state.notice = self.state.marker, ""
         if name is not None and event.key != "ctrl+c":
             event.prevent_default()
             self._type_marker(name, event)

@@ -111,7 +111,7 @@ def _header(state: State, view: View | None, width: int) -> Row:
     badges = [*_badges(state.update or Update(), snapshot), gap(1)]
     room = width - width_of(brand) - width_of(badges) - 1
     if state.page == "fleet" and len(state.snapshots) > 1:
-        answering = sum(each.status in ("ok", "no_metrics") for each in state.snapshots)
+        answering = sum(not each.is_lost for each in state.snapshots)
         return spread([*brand, (f"{answering} of {len(state.snapshots)} servers answer", "text")], badges, width)
     parts = [[(part, "text bold" if index == 1 else "text")] for index, part in enumerate(server_parts(snapshot))]
     parts[-1] = [(snapshot.name, "muted")]

@@ -142,6 +142,8 @@ def _notes(shape: ModelShape, layout: Layout, step: Step) -> tuple[str, ...]:
         notes.append(f"the model is built for at most {shape.max_context_tokens:,} tokens of context")
     if shape.experts and step.batch > 1:
         notes.append("routing is taken as even; real text shares experts and can be faster")
+    if shape.experts and shape.precision.startswith("MXFP4"):
+        notes.append("its GGUF formats, such as Q8_0, keep the experts in MXFP4 and change only the rest")
     if shape.precision == "MXFP4" and not shape.gguf:
         notes.append("this is the safetensors release; for its GGUF, use --quant MXFP4_MOE")
     if layout.flops_per_s and not shape.gguf and any(name in shape.precision for name in ("FP8", "NVFP4", "INT8")):

@@ -23,6 +23,8 @@ class Pace:
     floor_s: float = 0.0
     waits: tuple[tuple[float, float], ...] = ()  # tokens and TTFT, by size
     steps: tuple[tuple[float, float], ...] = ()  # context and seconds a token, by size
+    # The part of a wait that is not prefill, where the server times its own. On a CPU the floor is mostly prefill.
+    outside_s: float | None = None
 
     def wait_s(self, tokens: float) -> float:
         if not self.waits:
@@ -30,13 +32,16 @@ class Pace:
         known, seconds = next((each for each in self.waits if each[0] >= 0.9 * tokens), self.waits[-1])
         ratio = tokens / known
         growth: float = max(ratio, ratio ** self._growth())
-        return self.floor_s + max(seconds - self.floor_s, known * _LEAST_TOKEN_S) * growth
+        return self.floor_s + max(self._prefill_s(seconds), known * _LEAST_TOKEN_S) * growth
+
+    def _prefill_s(self, wait_s: float) -> float:
+        return max(wait_s - self.floor_s, wait_s / 2) if self.outside_s is None else wait_s - self.outside_s
 
     def _growth(self) -> float:
         """The power of the length with which the wait grows, from the two longest sizes."""
         (shorter, shorter_s), (longer, longer_s) = self.waits[-2:][0], self.waits[-1]
         if longer < 1.5 * shorter or min(shorter_s, longer_s) < 2 * self.floor_s or not shorter_s:
-            return _SLOW_PREFILL_GROWTH if longer_s - self.floor_s > longer * _SLOW_TOKEN_S else _PREFILL_GROWTH
+            return _SLOW_PREFILL_GROWTH if self._prefill_s(longer_s) > longer * _SLOW_TOKEN_S else _PREFILL_GROWTH
         seen = math.log((longer_s - self.floor_s) / (shorter_s - self.floor_s), longer / shorter) if longer_s else 1.0
         return min(max(seen + 0.1, _PREFILL_GROWTH), 2.0)
 
@@ -66,9 +71,10 @@ def find_pace(samples: Sequence[Sample]) -> Pace:
     )
     if floor is None:
         return Pace(0.0, waits, steps)
-    # With nothing longer to go by, half of a tiny prompt's wait is taken to be prefill.
-    guess = ((max(floor.new_tokens, 16.0), 1.5 * floor.ttft_s.median),)
-    return Pace(floor.ttft_s.median, waits or guess, steps)
+    floor_s = floor.ttft_s.median
+    if not waits:  # with nothing longer to go by, half of a tiny prompt's wait is taken to be prefill
+        return Pace(floor_s, ((max(floor.new_tokens, 16.0), 1.5 * floor_s),), steps, floor_s)
+    return Pace(floor_s, waits, steps, floor.outside_prefill_s.median if floor.outside_prefill_s else None)
 
 
 def _by_size(points: Sequence[tuple[int, float]]) -> tuple[tuple[float, float], ...]:

@@ -55,6 +55,7 @@ class Quick:
     code_decode: Decode | None
     cached_ttft_s: Spread | None
     cached_tokens: float | None
+    first_token_withheld: bool
 
 
 def having(samples: Iterable[Sample], test: str | None, role: Role) -> list[Sample]:
@@ -153,6 +154,7 @@ def find_quick(samples: Sequence[Sample]) -> Quick | None:
         find_decode(timed, "code"),
         spread(each.ttft_s for each in cached),
         median(each.cached_tokens for each in cached),
+        withheld is not None,
     )
 
 

@@ -50,7 +50,7 @@ class Timeline:
     def revise(self, latest: Poll, from_s: float) -> None:
         """Fill in the points that waited for `latest`, and redo those whose prompt tokens it has just reported."""
         for back in range(1, len(self._polls) + 1):
-            if back <= self._waiting:
+            if back <= self._waiting and self._points[-back].time_s > latest.start_s:
                 self._polls[-back] = latest
             poll = self._polls[-back]
             if poll is None or poll.end_s <= from_s:

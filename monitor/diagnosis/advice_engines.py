@@ -104,7 +104,7 @@ _SMALL_KV = "-ctk q8_0 -ctv q8_0"
 _LLAMACPP = {
     "queueing": Advice(
         "raise -np to {slots}",
-        "Start it with -np {slots}. The slots divide -c between them, so raise that too if it fits.",
+        "Start it with -np {slots}. Each slot then gets only its share of -c, so raise that too if it fits.",
     ),
     "kv_exhausted": Advice(
         "raise -c", f"Raise -c, with {_SMALL_KV} if memory is short, or admit fewer with -np {{slots}}."

@@ -33,6 +33,7 @@ class Unchecked:
 Outcome = Finding | Unchecked | Literal["clear"] | None
 
 NO_HARDWARE = Unchecked("the server's hardware is not read; run phasetop on its machine")
+NO_HOST = Unchecked("the server's CPU and RAM are not read; run phasetop on its machine")
 NO_ROOFLINE = Unchecked("no healthy speed is known for this model, device and batch")
 
 
@@ -66,7 +67,11 @@ class Case:
         self.utilisation = view.decode_utilisation if self.timed and not view.suspect else None
         if self.step_s and view.decode_utilisation is None and view.ceiling_tokens_per_s and not view.suspect:
             self.utilisation = per_step / self.step_s / view.ceiling_tokens_per_s
-        self.band = view.healthy_band if self.utilisation and (self.now.batch or 1.0) <= _BAND_BATCH else None
+        self.band = view.healthy_band if self.utilisation else None
+        # A large batch may rightly fall short of the band, but one that reaches it is healthy all the more.
+        is_large = (self.now.batch or 1.0) > _BAND_BATCH
+        if self.band and is_large and (view.at_most or (self.utilisation or 0.0) < self.band[0]):
+            self.band = None
         usual = trail.baseline.usual
         self.slowdown = self.step_s / usual.step_s if usual and self.step_s else None
         self.recently_probed = snapshot.time_s - trail.probed_s <= max(self.now.span_s, _ACTIVE_S)

@@ -8,7 +8,7 @@ from phasetop.monitor.text.numbers import count, duration, number
 IDLE = "Idle: no verdict on speed until there is a request or a probe"
 BLIND = "No live figures from this server: only a probe can judge its speed"
 SLOW = "Slow, with no visible cause"
-_SILENT_S = 3.0
+_SILENT_S, _LONG_SILENCE_S = 3.0, 12.0
 _RECENT_LOAD_S = 120.0
 
 
@@ -27,6 +27,8 @@ def verdict(case: Case, suspicious: bool, noted: bool) -> tuple[str, bool]:
         return f"{count(trail.queue.beats[-1].waiting)} waiting about {duration(wait_s)}, {why}", False
     if trail.frozen_s >= _SILENT_S and not snapshot.prefilling and case.now.generated_tokens is not None:
         return f"Busy, with no token for {duration(trail.frozen_s)}", False
+    if trail.frozen_s >= _LONG_SILENCE_S and case.now.generated_tokens is not None:
+        return f"No token for {duration(trail.frozen_s)}: a long prompt, or a hang", False
     if case.tokens_per_s is None:
         if snapshot.prefilling:
             return "Reading a prompt: no verdict until tokens flow", False
@@ -34,7 +36,10 @@ def verdict(case: Case, suspicious: bool, noted: bool) -> tuple[str, bool]:
         uncounted = case.now.generated_tokens is None and (case.blind or case.now.span_s > 0) and not snapshot.probing
         return BLIND if uncounted else "Working: too few tokens yet for a verdict", False
     parts = [f"{number(case.tokens_per_s)} tok/s" + (" each" if (case.now.batch or 1.0) >= 1.5 else "")]
-    if case.now.ttft.mean_s is not None:
+    if case.recently_probed:  # its tiny and cached prompts would pull the window's mean down
+        if case.fresh_probe and snapshot.probe and snapshot.probe.ttft_s is not None:
+            parts.append(f"first token in {duration(snapshot.probe.ttft_s)}")
+    elif case.now.ttft.mean_s is not None:
         parts.append(f"first token in {'~' * ('ttft_mean_s' in snapshot.estimated)}{duration(case.now.ttft.mean_s)}")
     if snapshot.waiting == 0:
         parts.append("no queue")
@@ -59,7 +64,7 @@ def wait_split(case: Case) -> tuple[tuple[str, float], ...]:
         prefill_s = max(figures.ttft.mean_s - (queue_s or 0.0), 0.0)
     if decode_s is None and figures.itl.mean_s and figures.requests and figures.generated_tokens:
         decode_s = figures.itl.mean_s * figures.generated_tokens / figures.requests
-    if probe is not None and (snapshot.from_probe or thinking_s(case)):
+    if probe is not None and (snapshot.from_probe or thinking_s(case) or (case.recently_probed and case.fresh_probe)):
         thought_s = thinking_s(case) or None
         whole_s = (probe.output_tokens or 0.0) / probe.decode_tokens_per_s if probe.decode_tokens_per_s else None
         load_s, queue_s, prefill_s = probe.load_s, None, probe.ttft_s

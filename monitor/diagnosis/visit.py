@@ -8,6 +8,8 @@ from phasetop.monitor.diagnosis.ranking import is_superseded, is_worse, worst_fi
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.diagnosis.verdict import IDLE, SLOW
 
+_HANG = next(rule.label for rule in RULES if rule.id == "hung")
+
 
 class Visit:
     def __init__(self, first: Snapshot) -> None:
@@ -19,6 +21,7 @@ class Visit:
         self._judged: Diagnosis | None = None  # the last that rested on measured work
         self._worked: Diagnosis | None = None
         self._wait_s: tuple[tuple[str, float], ...] = ()
+        self.suspect: str | None = None  # the input to blame for a bandwidth over the ceiling
         self.add(first)
 
     def add(self, snapshot: Snapshot) -> None:
@@ -29,6 +32,7 @@ class Visit:
             # Of two that are as bad, the later rests on a fuller window.
             if worst is None or not is_worse(worst, finding):
                 self._worst[finding.id] = finding
+        self.suspect = snapshot.bandwidth.suspect or self.suspect
         self._cleared.update(diagnosis.ruled_out)
         self._unchecked.update(diagnosis.unchecked)
         self._wait_s = diagnosis.wait_s or self._wait_s
@@ -54,17 +58,19 @@ class Visit:
         findings = worst_first(each for each in self._worst.values() if not is_superseded(each, faults))
         # A rule whose signs another finding accounts for may have held unseen, so it was not ruled out.
         open_labels = [rule.label for rule in RULES if self._worst.keys().isdisjoint({rule.id, *rule.hidden_by})]
+        # Earlier progress does not rule out a hang that has just begun.
+        cleared = self._cleared - ({_HANG} & dict(latest.diagnosis.unchecked).keys())
         verdict, healthy = (faults[0].summary, False) if faults else self._verdict()
         diagnosis = Diagnosis(
             verdict,
             healthy,
             findings,
             self._wait_s,
-            tuple(label for label in open_labels if label in self._cleared),
+            tuple(label for label in open_labels if label in cleared),
             tuple(
                 (label, self._unchecked[label])
                 for label in open_labels
-                if label in self._unchecked and label not in self._cleared
+                if label in self._unchecked and label not in cleared
             ),
             tuple(
                 replace(
@@ -79,7 +85,7 @@ class Visit:
 
     def _verdict(self) -> tuple[str, bool]:
         latest = self._latest
-        if latest.status not in ("ok", "no_metrics", "sleeping"):
+        if latest.is_lost or latest.status == "loading":
             return latest.message or latest.status, False
         last = latest.diagnosis
         # It may end in a state that no rule names, such as a queue with no visible cause.

@@ -3,6 +3,7 @@
 import random
 
 from phasetop.monitor.analysis.probe_sample import Content, Role, Sample, Tag
+from phasetop.monitor.analysis.probe_speeds import prefill_speed
 from phasetop.monitor.probe.prompts import Passage
 from phasetop.monitor.probe.session import Session
 from phasetop.monitor.probe.sizing import Sized
@@ -45,6 +46,11 @@ def quick(session: Session) -> None:
             smaller = _quick_shape(session)
             if smaller[0] < size and session.fits(RUNS * session.pace.request_s(*smaller)):
                 (size, output), done, cached_s = smaller, 0, 0.0
+        elif done == 1 and prefill_speed(session.result.samples[-1], session.result.floor) is None:
+            # The wait was all fixed cost, which until now could not be told from a slow prefill.
+            larger = _quick_shape(session)
+            if larger[0] > size:
+                (size, output), done, cached_s = larger, 0, 0.0
         if done == RUNS or size < LEAST_PROMPT or not session.fits(session.pace.request_s(size, output) + cached_s):
             break
         session.announce(f"cold prompt {done + 1} of {RUNS}", done / (RUNS + 1))

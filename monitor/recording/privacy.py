@@ -1,19 +1,12 @@
 """Recordings get passed around, so they name no folder. Prompts and keys are in no reading to begin with."""
 
 import functools
-import re
 import zlib
 from dataclasses import replace
 
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
 from phasetop.monitor.analysis.target import Event, ModelReading
-
-# From the start of an absolute, home or dotted path to its last separator. A folder's name may hold spaces.
-_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:~[\w.-]*|[A-Za-z]:|\.\.?)?[/\\]+(?:(?:(?![:.,;] )[^/\\])+[/\\]+)*(?=\S)""")
-
-
-def without_folders(text: str) -> str:
-    return _FOLDERS.sub("", text)
+from phasetop.monitor.text.paths import without_folders
 
 
 def shareable(event: Event) -> Event:

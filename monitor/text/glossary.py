@@ -28,6 +28,8 @@ def find_term(text: str) -> Term | None:
     wanted = _plain(text)
     if wanted in _BY_NAME:
         return _BY_NAME[wanted]
+    if re.search(r"\bp\d\d", wanted):  # ttft_p95 and its like
+        return _BY_NAME["percentiles"]
     fitting = {term for name, term in _BY_NAME.items() if len(wanted) >= 3 and name.startswith(wanted)}
     return fitting.pop() if len(fitting) == 1 else None
 

@@ -29,7 +29,7 @@ class Lines:
         self._said: dict[str, set[str]] = {}
 
     def of(self, snapshots: Sequence[Snapshot], clock_text: str) -> Iterator[str]:
-        width = max(len(snapshot.name) for snapshot in snapshots) + 1 if len(snapshots) > 1 else 0
+        width = max(len("target"), *(len(snapshot.name) for snapshot in snapshots)) + 1 if len(snapshots) > 1 else 0
         for snapshot in snapshots:
             yield from (f"# {note}" for note in self._news(snapshot))
         if self._since_header >= _HEADER_EVERY:
@@ -60,5 +60,6 @@ def _figures(snapshot: Snapshot) -> str:
     if snapshot.status != "ok" and not snapshot.replicas and not snapshot.from_probe:
         return f"{snapshot.status}: {snapshot.message}"
     cells = " ".join(f"{figure(snapshot, name, style):>{len(heading)}}" for heading, name, style in _COLUMNS)
+    cells += "  in a long batch" * snapshot.in_long_batch
     throttle = throttle_summary(snapshot.hardware)
     return cells + (f"  throttled: {throttle.text}" if throttle.severity in ("warning", "critical") else "")

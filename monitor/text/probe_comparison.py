@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from phasetop.monitor.analysis.probe_comparison import Change, Comparison, Measure, Verdict
 from phasetop.monitor.text import numbers
+from phasetop.monitor.text.paths import without_folders
 from phasetop.monitor.text.probe_parts import Section, Table, clipped, speed, tokens, wait
 
 _VERDICTS: Mapping[Verdict, str] = {
@@ -15,9 +16,13 @@ _VERDICTS: Mapping[Verdict, str] = {
 }
 
 
+def _setting(value: object) -> str:
+    return without_folders(str(value or "unknown"))
+
+
 def comparison_sections(comparison: Comparison) -> tuple[Section, ...]:
     changed = tuple(
-        f"{name.replace('_', ' ').capitalize()}: {old or 'unknown'} in A, {new or 'unknown'} in B."
+        f"{name.replace('_', ' ').capitalize()}: {_setting(old)} in A, {_setting(new)} in B."
         for name, old, new in comparison.setup_changes
     )
     caveats = tuple(

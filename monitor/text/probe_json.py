@@ -71,6 +71,7 @@ def _quick(result: ProbeResult) -> Json:
     decode, code = (quick.decode, quick.code_decode) if quick else (None, None)
     estimated = ["prompt_tokens", "prefill_tokens_per_s"] if quick and not quick.prompt_counted else []
     estimated += ["decode_tokens_per_s", "output_tokens"] if decode and not decode.counted else []
+    estimated += ["ttft_s", "cached_ttft_s"] if quick and quick.first_token_withheld else []
     shares = {"prefill_utilisation": ceilings.prefill_utilisation, "decode_utilisation": ceilings.decode_utilisation}
     missing = (
         {"prefill_tokens_per_s": quick.prefill_missing, "decode_tokens_per_s": quick.decode_missing} if quick else {}

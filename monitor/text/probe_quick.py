@@ -112,10 +112,12 @@ def _charts(result: ProbeResult, quick: Quick) -> Iterator[Chart]:
 
 
 def _conclusions(result: ProbeResult, quick: Quick) -> Iterator[str]:
-    if quick.cached_ttft_s and quick.cached_ttft_s.median:
+    if quick.cached_ttft_s and quick.cached_ttft_s.median and not quick.first_token_withheld:
         gain = quick.ttft_s.median / quick.cached_ttft_s.median
         if gain >= 1.3:
             yield f"A cached prompt starts {numbers.number(gain)}× sooner."
+        elif (quick.cached_tokens or 0.0) > quick.prompt_tokens / 2:
+            yield "The cache served a repeated prompt, but this one is too short for that to save time."
         elif quick.prefill_tokens_per_s:
             yield "A repeated prompt starts no sooner: the prefix cache is off, or it missed."
     for decode in (quick.decode, quick.code_decode):
@@ -131,6 +133,8 @@ def _warnings(result: ProbeResult, quick: Quick) -> Iterator[str]:
     else:
         missing = (("prefill", quick.prefill_missing), ("decode", quick.decode_missing))
         yield from (f"No {phase} speed: {why}." for phase, why in missing if why)
+    if quick.first_token_withheld:
+        yield "The TTFT is the wait for the first text, and includes making the tokens that were held back."
     if quick.decode and not quick.decode.counted:
         yield "The server reports no token counts, so decode is in chunks, which may hold several tokens each."
     if left_out := sum(each.left_out for each in (quick.decode, quick.code_decode) if each):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from phasetop.collectors.readings.stream import FailureKind
 from phasetop.monitor.analysis.probe_result import ProbeResult
 from phasetop.monitor.text import numbers, probe_sweeps
+from phasetop.monitor.text.paths import without_folders
 from phasetop.monitor.text.probe_parts import (
     LABEL_WIDTH,
     WIDTH,
@@ -76,7 +77,7 @@ def _server_facts(result: ProbeResult) -> Iterator[Fact]:
     precision = f" ({shape.precision})" if shape and not shape.precision_assumed else ""
     described = (
         ("engine", engine_name(result), " (SIMULATED)" if result.server.simulated else ""),
-        ("model", result.model, precision),
+        ("model", result.model and without_folders(result.model), precision),
         ("hardware", result.hardware or "unknown: give --device or --local", ""),
     )
     for label, text, suffix in described:

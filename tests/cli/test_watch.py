@@ -105,3 +105,19 @@ def test_every_command_has_help_with_examples(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert "examples:\n  phasetop" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("words", [["help"], ["help", "probe"]])
+def test_help_is_not_taken_for_a_host(capsys, words):
+    with pytest.raises(SystemExit):
+        main(words)
+    assert capsys.readouterr().out.startswith(" ".join(["usage: phasetop", *words[1:]]))
+
+
+def test_a_closed_pipe_does_not_hide_a_broken_limit():
+    with http_server(vllm_routes()) as (url, _):
+        command = [PHASETOP, "watch", url, "--interval", "0.05", "--duration", "60", "--fail-if", "running >= 0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            assert any("broken" in line for line in process.stdout)
+            process.stdout.close()
+    assert process.returncode == 1

@@ -19,7 +19,7 @@ _COLUMNS: tuple[tuple[str, str, Callable[[float | None], str], int], ...] = (
     ("tok/s", "decode_tokens_per_s", numbers.count, 0),
     ("TTFT", "ttft_mean_s", numbers.duration, 0),
     ("ITL", "itl_mean_s", numbers.duration, 70),
-    ("KV", "kv_occupancy", numbers.percent, 70),
+    ("KV", "kv_occupancy", numbers.percent, 90),
     ("hit", "cache_hit_rate", numbers.percent, 110),
 )
 SORT_ORDERS = ("verdict", "name", *(heading for heading, _, _, _ in _COLUMNS))
@@ -83,12 +83,19 @@ def fleet_rows(listed: Sequence[Entry], chosen: Choice, order: str, width: int, 
 def totals_row(snapshots: Sequence[Snapshot], width: int) -> Row:
     totals = fleet_totals(snapshots)
     p95 = [(f" p95 {numbers.duration_range(*totals.ttft.p95_s)}", "muted")] if totals.ttft.p95_s else []
+
+    def marked(name: str, text: str) -> str:
+        return "~" * any(name in each.estimated and HEADLINE[name](each) is not None for each in snapshots) + text
+
     parts = [
         [(numbers.whole(totals.running), "text bold"), (" running", "muted")],
         [(numbers.count(totals.waiting), "text bold"), (" waiting", "muted")],
-        [(numbers.number(totals.decode_tokens_per_s), "decode bold"), (" tok/s", "muted")],
-        [("TTFT ", "muted"), (numbers.duration(totals.ttft.mean_s), "text bold"), *p95],
-        [("ITL ", "muted"), (numbers.duration(totals.itl.mean_s), "text bold")],
+        [
+            (marked("decode_tokens_per_s", numbers.number(totals.decode_tokens_per_s)), "decode bold"),
+            (" tok/s", "muted"),
+        ],
+        [("TTFT ", "muted"), (marked("ttft_mean_s", numbers.duration(totals.ttft.mean_s)), "text bold"), *p95],
+        [("ITL ", "muted"), (marked("itl_mean_s", numbers.duration(totals.itl.mean_s)), "text bold")],
     ]
     return joined(width, parts)
 
@@ -103,9 +110,13 @@ def _remark(entry: Entry) -> Row:
     odd = [(f"odd: {entry.odd} ", "queue")] if entry.odd and entry.snapshot.replicas else []
     if entry.choice[1] is not None:
         return odd
-    verdict = verdict_of(entry.snapshot)
+    snapshot = entry.snapshot
+    verdict = verdict_of(snapshot)
+    text = verdict.text
+    if text == snapshot.message:  # the column is narrow, and the row already names the server
+        text = f"{snapshot.status.replace('_', ' ')}: {text.removeprefix(snapshot.name).lstrip()}"
     return [
         (f"{verdict.mark} ", verdict.role),
         *odd,
-        (verdict.text, verdict.role if verdict.role in _URGENCY else "muted"),
+        (text, verdict.role if verdict.role in _URGENCY else "muted"),
     ]

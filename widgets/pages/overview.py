@@ -56,7 +56,7 @@ def _bare_figures(view: View, width: int) -> list[Row]:
     lines = (
         (
             item("prefill", "prefill_tokens_per_s", numbers.number),
-            item("decode", "decode_tokens_per_s", numbers.number),
+            [*item("decode", "decode_tokens_per_s", numbers.number), (" tok/s", "muted")],
         ),
         (item("TTFT", "ttft_mean_s", numbers.duration), item("ITL", "itl_mean_s", numbers.duration)),
         (item("KV", "kv_occupancy", numbers.percent), item("hit", "cache_hit_rate", numbers.percent)),

@@ -5,11 +5,13 @@ from phasetop.monitor.text.numbers import count, duration, number, percent
 
 # How long nothing may move: when the hardware rests, when it cannot be seen, and when it may be reading a prompt.
 _RESTING_S, _UNSEEN_S, _UNSEEN_PREFILL_S, _WORKING_S = 12.0, 25.0, 120.0, 300.0
+_PAUSE_S = 3.0
 _IDLE_POWER_SHARE, _IDLE_CORES = 0.3, 0.05
 _RELOAD_SHOWN_S = 120.0
 _SLOW_LOAD_S = 2.0
 _PROBE_SHOWN_S = 300.0
 _TRUSTED_BASELINE_S = 300.0
+_TOO_SOON = "nothing moves, but a long prompt may be the reason; watch for longer"
 
 
 def _hardware_rests(case: Case) -> tuple[bool, str] | None:
@@ -30,8 +32,10 @@ def hung(case: Case) -> Outcome:
     snapshot, frozen_s = case.snapshot, case.trail.frozen_s
     if case.now.generated_tokens is None or "decode_tokens_per_s" in snapshot.estimated:
         return Unchecked("the server has no live count of tokens")
-    if frozen_s < _RESTING_S or snapshot.in_long_batch:
+    if snapshot.in_long_batch or (frozen_s < _PAUSE_S and case.now.generated_tokens):
         return CLEAR
+    if frozen_s < _RESTING_S:
+        return Unchecked(_TOO_SOON) if frozen_s >= _PAUSE_S else None
     rests, hardware = _hardware_rests(case) or (None, None)
     # One batch of a prompt moves nothing until it is over, and with no KV gauge a whole prompt moves nothing.
     in_batch = any(slot.phase == "prefill" for view in snapshot.replicas for slot in view.latest.slots)
@@ -40,7 +44,7 @@ def hung(case: Case) -> Outcome:
     else:
         needed_s = _RESTING_S if rests else _UNSEEN_S if rests is None else _WORKING_S
     if frozen_s < needed_s:
-        return Unchecked("nothing has moved for a while, but a long prompt may be the reason")
+        return Unchecked(_TOO_SOON)
     return case.finding(
         "hung",
         "critical" if rests else "warning",

@@ -3,7 +3,7 @@
 import math
 
 from phasetop.monitor.analysis.hardware_view import HostLoad
-from phasetop.monitor.diagnosis.case import CLEAR, NO_HARDWARE, Case, Outcome, Unchecked, counted, throttle_of
+from phasetop.monitor.diagnosis.case import CLEAR, NO_HARDWARE, NO_HOST, Case, Outcome, Unchecked, counted, throttle_of
 from phasetop.monitor.text import numbers
 from phasetop.monitor.text.numbers import number, percent
 
@@ -29,7 +29,7 @@ def _computes_on_cpu(case: Case) -> bool:
 def thread_count(case: Case) -> Outcome:
     load = case.host_load
     if load is None or load.server_cores is None:
-        return NO_HARDWARE
+        return NO_HOST if case.gpus else NO_HARDWARE
     if not _computes_on_cpu(case):
         return None
     threads, usable = case.launch.threads, _usable_cores(load)
@@ -84,7 +84,7 @@ def _too_few_threads(case: Case, load: HostLoad) -> Outcome:
 def cpu_contention(case: Case) -> Outcome:
     load = case.host_load
     if load is None or load.server_cores is None:
-        return NO_HARDWARE
+        return NO_HOST if case.gpus else NO_HARDWARE
     if load.waiting_cores is None or load.other_cores is None:
         return _NO_WAIT
     waiting = throttle_of(case.host, "cpu_wait")
@@ -112,7 +112,7 @@ def cpu_contention(case: Case) -> Outcome:
 def paging(case: Case) -> Outcome:
     load = case.host_load
     if load is None or case.host is None:
-        return NO_HARDWARE
+        return NO_HOST if case.gpus else NO_HARDWARE
     throttle = throttle_of(case.host, "paging")
     if throttle is None:
         return Unchecked("this system does not report paging") if load.swap_in_bytes_per_s is None else CLEAR

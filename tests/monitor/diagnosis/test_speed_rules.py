@@ -4,6 +4,7 @@ import pytest
 
 from phasetop.monitor.analysis.snapshot import ProbeSpeeds
 from phasetop.monitor.analysis.target import ProbeEvent
+from phasetop.monitor.diagnosis.visit import Visit
 from tests.monitor.diagnosis.rig import SLOW_STEP_S, Rig, gpu, host
 
 
@@ -154,3 +155,12 @@ def test_a_probe_that_ends_before_the_reasoning_does_is_thinking_too():
     rig = Rig()
     rig.analysis.add(ProbeEvent(rig.time_s, running=False, speeds=ProbeSpeeds(0.2, 5000, 50, 500, 128)))
     assert rig.run(2, running=0).first.summary == "Thinking: the model reasons 2.6 s+ before it answers"
+
+
+def test_a_visit_that_ends_with_nothing_moving_does_not_rule_out_a_hang():
+    rig = Rig(local=False).run(running=2)
+    visit = Visit(rig.snapshots[-1])
+    assert "a hang" in visit.summary().diagnosis.ruled_out
+    visit.add(rig.run(15, running=2, step_s=None).snapshots[-1])
+    diagnosis = visit.summary().diagnosis
+    assert "a hang" in dict(diagnosis.unchecked) and "a hang" not in diagnosis.ruled_out

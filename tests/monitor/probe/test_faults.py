@@ -132,7 +132,8 @@ def test_a_buffered_stream_gives_no_speeds(between_chunks_s):
 
     result = Buffered().probe()
     assert (result.speeds().prefill_tokens_per_s, result.speeds().decode_tokens_per_s) == (None, None)
-    assert "all at once" in shown(result)
+    assert "all at once" in shown(result) and "sooner" not in shown(result)
+    assert "ttft_s" in probe_json(result)["estimated"]
 
 
 @pytest.mark.parametrize("piece", ["!", "\ufffd", " the", "\0", "GG"])

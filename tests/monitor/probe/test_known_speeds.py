@@ -177,3 +177,13 @@ def test_all_runs_every_test_within_the_budget_and_the_stated_cost():
     assert truth.generated_tokens < most_asked < 10_000
     shares = [each.share_done for each in progress]
     assert shares == sorted(shares) and shares[-1] == approx(1)
+
+
+def test_a_server_whose_tiny_prompts_take_as_long_as_short_ones_is_not_taken_for_a_fast_one():
+    class SlowWhenTiny(Scripted):
+        def reply(self, body, prompt_tokens):
+            yield max(0.4, prompt_tokens / 300 + 6.5e-6 * prompt_tokens**2), b""
+            yield from super().reply(body, prompt_tokens)
+
+    result = SlowWhenTiny(fixed_s=0.0, prefill_tokens_per_s=1e9).probe()
+    assert result.failures == () and len(result.quick.ttft_s.values) == 3

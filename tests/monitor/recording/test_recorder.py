@@ -14,10 +14,10 @@ from phasetop.monitor.analysis.target import Marker, ModelReading, TargetSetup
 from phasetop.monitor.recording import recent
 from phasetop.monitor.recording.format import RecordingError
 from phasetop.monitor.recording.packer import SEGMENT_TICKS
-from phasetop.monitor.recording.privacy import without_folders
 from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recent import RecentHistory
 from phasetop.monitor.recording.recorder import Recorder
+from phasetop.monitor.text.paths import without_folders
 from tests.monitor.recording.runs import Run, Scripted, record_script, replayed
 
 
