@@ -34,7 +34,7 @@ from phasetop.monitor.server_feed import ServerFeed
 from phasetop.monitor.text.probe_parts import speed
 from phasetop.monitor.text.probe_sections import engine_name
 
-PROMPT_TOKENS = 512
+PROMPT_TOKENS, BUDGET_S = 512, 180  # time enough for a slow CPU
 VLLM_SUM = r"^vllm:request_{}_time_seconds_sum\S* (\S+)$"
 PART = """\
 Made by `python -m bench.probe_accuracy --vllm URL`: {runs} quick probes of each engine, serving SmolLM2-135M on one
@@ -85,7 +85,9 @@ def probe_once(url: str, timed_by_metrics: bool) -> tuple[ProbeResult, list[Requ
             found = (re.findall(VLLM_SUM.format(phase), text, re.MULTILINE) for phase in ("prefill", "decode"))
             sums[len(progress.partial.samples)] = [sum(map(float, values)) for values in found]
 
-    result = Probe(endpoint, lambda: snapshot, may_load=True, prompt_tokens=PROMPT_TOKENS, on_progress=scrape).run()
+    result = Probe(
+        endpoint, lambda: snapshot, "quick", BUDGET_S, may_load=True, prompt_tokens=PROMPT_TOKENS, on_progress=scrape
+    ).run()
     if result.failed:
         sys.exit(result.message)
     requests = []
