@@ -14,11 +14,12 @@ class Timeline:
     def __init__(self) -> None:
         self._points: deque[Point] = deque(maxlen=LENGTH)
         self._polls: deque[Poll | None] = deque(maxlen=LENGTH)  # of the last points, while they may be revised
-        self._waiting = 0  # points at the end whose poll is held up behind a batch
+        self._waiting = 0  # points at the end whose own poll has yet to come, as when it is held up behind a batch
 
     def add(self, snapshot: Snapshot, poll: Poll | None, marker: str | None) -> tuple[Point, ...]:
         """`poll` is the latest, or None where there are no fresh figures."""
-        self._waiting = min(self._waiting + 1, LENGTH) if snapshot.in_long_batch else 0
+        is_late = snapshot.in_long_batch or (poll is not None and bool(self._polls) and poll is self._polls[-1])
+        self._waiting = min(self._waiting + 1, LENGTH) if is_late else 0
         devices = tuple(
             DevicePoint(
                 device.key,
@@ -51,7 +52,8 @@ class Timeline:
         """Fill in the points that waited for `latest`, and redo those whose prompt tokens it has just reported."""
         for back in range(1, len(self._polls) + 1):
             if back <= self._waiting and self._points[-back].time_s > latest.start_s:
-                self._polls[-back] = latest
+                stand_in, self._polls[-back] = self._polls[-back], latest
+                self._points[-back] = _with_traffic(self._points[-back], stand_in, latest)
             poll = self._polls[-back]
             if poll is None or poll.end_s <= from_s:
                 break
@@ -61,6 +63,14 @@ class Timeline:
 
 def _awaits_its_tokens(poll: Poll | None) -> bool:
     return poll is not None and any(work.unreported_prefill_s for work in poll.works)
+
+
+def _with_traffic(point: Point, stand_in: Poll | None, own: Poll) -> Point:
+    step_bytes = ratio(point.bandwidth_bytes_per_s, stand_in.rate("steps") if stand_in else None)
+    steps_per_s = own.rate("steps")
+    if step_bytes is None or steps_per_s is None:
+        return point
+    return replace(point, bandwidth_bytes_per_s=step_bytes * steps_per_s)
 
 
 def _with_rates(point: Point, poll: Poll) -> Point:

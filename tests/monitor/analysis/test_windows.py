@@ -79,3 +79,15 @@ def test_a_percentile_is_its_bucket(share, bucket):
 def test_histograms_with_other_edges_merge_on_those_that_they_share():
     merged = histograms.merged(Histogram(1, 4, (1, 2), (1, 4)), Histogram(2, 5, (2, 3), (3, 5)))
     assert merged == Histogram(3, 9, (2,), (7,))
+
+
+def test_a_reply_that_misses_its_tick_still_reaches_the_chart():
+    server = vllm(made(0))
+    server.tick()
+    before = server.tick(metrics=made(100))
+    server.analysis.tick(before.time_s + 1.4)
+    server.routes["/metrics"] = made(115)
+    server.endpoint.now_s += 1.5
+    server.analysis.add(server.source.read())
+    history = server.tick(0.5, metrics=made(165)).history
+    assert [point.decode_tokens_per_s for point in history] == [None, 100, 10, 100]
