@@ -16,6 +16,7 @@ import httpx
 
 from phasetop.collectors.address import Address
 from phasetop.collectors.clock import now_s
+from phasetop.collectors.deadlines import Deadlines
 from phasetop.collectors.plain_text import plain_text
 
 TIMEOUT_S = 5.0
@@ -23,6 +24,7 @@ LONGEST_WAIT_S = 900.0
 MAX_REPLY_BYTES = 32 << 20
 _GZIP_OR_DEFLATE = 47
 _DEADLINE_SLACK = 1.1  # httpx can tell a silent server from an unreachable one, so its timeouts come first
+_DEADLINES = Deadlines()
 
 
 class TransportError(Exception):
@@ -154,24 +156,17 @@ class Endpoint:
             ) as response,
         ):
             data = b"".join(self._bounded(response))
+        del response.stream  # it points back at the response, which would then wait for the garbage collector
         return Reply(response.status_code, data.decode(errors="replace"), sent_s, self.clock())
 
     @contextlib.contextmanager
     def _deadline(self, timeout_s: float) -> Iterator[None]:
         """httpx times each read, so a reply that drips would never time out."""
-        ended, expired = threading.Event(), threading.Event()
-
-        def watch() -> None:
-            if not ended.wait(timeout_s * _DEADLINE_SLACK):
-                expired.set()
-                self.abort()
-
-        threading.Thread(target=watch, daemon=True).start()
+        ticket = _DEADLINES.set(timeout_s * _DEADLINE_SLACK, self.abort)
         try:
             yield
         finally:
-            ended.set()
-            if expired.is_set():
+            if not _DEADLINES.cancel(ticket):
                 raise ReplyTimeout(self._silent(timeout_s))
 
     def _bounded(self, response: httpx.Response) -> Iterator[bytes]:
