@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from phasetop.collectors.http import Endpoint
 from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.server_feed import Target
 from phasetop.monitor.session import NONE_FOUND, Session
+
+_NEW_OBJECTS_PER_TARGET = 1000
 
 
 def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
@@ -38,6 +41,9 @@ def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
         raise NoServer(why_empty())
     if only_one and len(targets) > 1:
         raise UsageError(f"There are several servers. Name one of: {', '.join(each.setup.name for each in targets)}.")
+    if len(targets) > 1:
+        # At the usual threshold, a fleet's readings set off full collections, which hold up the keys for 0.1 s.
+        gc.set_threshold(_NEW_OBJECTS_PER_TARGET * len(targets))
     hardware = functools.partial(local_sources, gpu_counters=not settings.no_gpu_counters)
     return Session(targets, settings.interval, hardware, None if only_one else find, why_empty)
 

@@ -56,7 +56,6 @@ class Session:
         self._started_sources: list[SourceStarted] = []
         self._events: queue.SimpleQueue[tuple[int | None, Event]] = queue.SimpleQueue()
         self._arrivals: queue.SimpleQueue[Sequence[Target]] = queue.SimpleQueue()
-        self._finished = threading.Condition()
         self._stopped = threading.Event()
         self._woken = threading.Event()
         self._arrivals.put(targets)
@@ -76,8 +75,6 @@ class Session:
         self._woken.set()
         for poller in self._pollers:
             poller.stop()
-        with self._finished:
-            self._finished.notify_all()
 
     def ticks(self, duration_s: float | None = None) -> Iterator[tuple[Snapshot, ...]]:
         """Every target's snapshot, at once and then each interval, with a last one when `duration_s` is up."""
@@ -117,14 +114,13 @@ class Session:
         return self.snapshots
 
     def _poll(self, pollers: list[Poller], grace_s: float) -> None:
-        asked = [poller for poller in pollers if not poller.busy]
-        for poller in asked:
-            poller.ask()
-        self._wait_for(asked, grace_s)
+        self._wait_for([poller for poller in pollers if poller.ask()], grace_s)
 
     def _wait_for(self, pollers: list[Poller], grace_s: float) -> None:
-        with self._finished:
-            self._finished.wait_for(lambda: self._stopped.is_set() or not any(each.busy for each in pollers), grace_s)
+        end_s = now_s() + grace_s
+        for poller in reversed(pollers):  # by the time the last has finished, most have
+            if not self._stopped.is_set():
+                poller.wait(max(end_s - now_s(), 0.0))
 
     def _deliver(self, index: int | None, event: Event) -> None:
         for listener in self.listeners:
@@ -138,7 +134,7 @@ class Session:
         self.targets.append(target)
         self._analyses.append(TargetAnalysis(target.setup))
         self._feeds.append(feed)
-        self._pollers.append(Poller(feed.poll, feed.report_fault, self._finished))
+        self._pollers.append(Poller(feed.poll, feed.report_fault))
         for listener in self.listeners:
             listener.target_added(index, target.setup)
         for started in self._started_sources:
@@ -154,7 +150,7 @@ class Session:
         self.post(index, started)
         if index is None:
             self._started_sources.append(started)
-        self._pollers.append(Poller(lambda: self.post(index, source.read(now_s())), report_fault, self._finished))
+        self._pollers.append(Poller(lambda: self.post(index, source.read(now_s())), report_fault))
         return self._pollers[-1]
 
     def _server_pids(self) -> frozenset[int]:

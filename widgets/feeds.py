@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from phasetop.monitor.recording.playback import Playback
 
 KEPT_TICKS = 300  # for stepping back; a fleet shares them out
-_LEAST_KEPT_TICKS = 20
+_LEAST_KEPT_TICKS = 10
 _SPEEDS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 _SHORTEST_FRAME_S = 0.25
 

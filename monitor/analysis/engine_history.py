@@ -114,7 +114,8 @@ class EngineHistory:
             return Figures(), ()
         span_s = sum(poll.end_s - poll.start_s for poll in self._polls)
         works = [total_of(each.work for each in history.intervals) for history in self._replicas.values()]
-        now = self._with_live_rates(figures(total_of(works), span_s, len(works)))
+        whole = works[0] if len(works) == 1 else total_of(works)
+        now = self._with_live_rates(figures(whole, span_s, len(works)))
         if len(works) == 1:
             return now, (ReplicaView(self.replicas[0], now),)
         pairs = zip(self._replicas.values(), works, strict=True)

@@ -1,12 +1,15 @@
 """Differences, sums and percentiles of histograms."""
 
 from bisect import bisect_left
-from operator import add, sub
+from collections.abc import Iterable
+from functools import reduce
+from operator import add, attrgetter, sub
 
 from phasetop.collectors.readings.engine import Histogram
 from phasetop.monitor.analysis.snapshot import Bucket, Latency
 
 EMPTY = Histogram(0.0, 0.0)
+_PARTS = attrgetter("sum", "count", "edges", "cumulative")
 
 
 def since(after: Histogram | None, before: Histogram | None) -> Histogram | None:
@@ -32,6 +35,16 @@ def merged(one: Histogram | None, other: Histogram | None) -> Histogram | None:
     shared = tuple(sorted(set(one.edges) & set(other.edges)))
     cumulative = tuple(count_up_to(one, edge) + count_up_to(other, edge) for edge in shared)
     return Histogram(one.sum + other.sum, one.count + other.count, shared, cumulative)
+
+
+def sum_of(histograms: Iterable[Histogram | None]) -> Histogram | None:
+    """As `merged` over them all, but in one pass where they have the same edges."""
+    known = [each for each in histograms if each is not None]
+    filled = [each for each in known if each is not EMPTY]
+    if len(filled) < 3 or any(each.edges != filled[0].edges for each in filled):
+        return reduce(merged, known, None)
+    sums, counts, edges, rows = zip(*map(_PARTS, filled), strict=True)
+    return Histogram(sum(sums), sum(counts), edges[0], tuple(map(sum, zip(*rows, strict=False))))
 
 
 def count_up_to(histogram: Histogram, value: float) -> float:

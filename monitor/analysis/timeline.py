@@ -1,5 +1,6 @@
 """The charts' history: one point for each tick."""
 
+import functools
 from collections import deque
 from dataclasses import replace
 
@@ -32,7 +33,7 @@ class Timeline:
             for device in snapshot.hardware.devices
             if device.age_s is None
         )
-        point = Point(snapshot.time_s, probing=snapshot.probing, marker=marker, devices=devices)
+        point = Point(snapshot.time_s, probing=snapshot.probing, marker=marker, devices=_shared(devices))
         if snapshot.age_s is None:
             point = replace(
                 point, running=snapshot.running, waiting=snapshot.waiting, kv_occupancy=snapshot.kv_occupancy
@@ -59,6 +60,12 @@ class Timeline:
                 break
             self._points[-back] = _with_rates(self._points[-back], poll)
         self._waiting = 0
+
+
+@functools.lru_cache(maxsize=16)
+def _shared(devices: tuple[DevicePoint, ...]) -> tuple[DevicePoint, ...]:
+    """One copy for all the servers on a machine: it is half of a point's size, and more with several GPUs."""
+    return devices
 
 
 def _awaits_its_tokens(poll: Poll | None) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from operator import attrgetter
 
 from phasetop.collectors.readings.engine import Counters, Histogram, Latencies, Quirks, Replica
 from phasetop.monitor.analysis import histograms
@@ -63,12 +64,17 @@ class Work:
 
 _AMOUNTS = tuple(each.name for each in fields(Work) if each.name not in _HISTOGRAMS)
 _KEPT_HISTOGRAMS = tuple(name for name in _HISTOGRAMS if name not in ("whole", "step_tokens"))
+_amounts_of, _histograms_of = attrgetter(*_AMOUNTS), attrgetter(*_KEPT_HISTOGRAMS)
 
 
 def total_of(works: Iterable[Work]) -> Work:
-    total = Work()
-    for work in works:
-        total.add(work)
+    """As `Work.add` over them all, but a column at a time: every tick adds up each replica's window."""
+    total, parts = Work(), list(works)
+    for name, amounts in zip(_AMOUNTS, zip(*map(_amounts_of, parts), strict=True), strict=False):
+        if amounts.count(None) < len(amounts):
+            setattr(total, name, sum(filter(None, amounts), 0.0))
+    for name, column in zip(_KEPT_HISTOGRAMS, zip(*map(_histograms_of, parts), strict=True), strict=False):
+        setattr(total, name, histograms.sum_of(column))
     return total
 
 
