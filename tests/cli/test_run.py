@@ -14,7 +14,7 @@ from tests.cli.processes import PATIENCE_S, Vllm, finished, started
 
 # Says which signals it gets, and ends on SIGUSR1 or when its input does.
 LISTENER = """
-import os, signal, sys
+import os, select, signal
 def say(number, _):
     os.write(1, signal.Signals(number).name.encode() + b"\\n")
     if number == signal.SIGUSR1:
@@ -22,7 +22,9 @@ def say(number, _):
 for name in "INT", "TERM", "HUP", "USR1":
     signal.signal(signal.Signals["SIG" + name], say)
 os.write(1, b"ready\\n")
-sys.stdin.read()
+# In short waits: a signal that came just before one endless read would never be handled.
+while not select.select([0], [], [], 0.05)[0] or os.read(0, 1024):
+    pass
 """
 
 

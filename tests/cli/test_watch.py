@@ -41,6 +41,15 @@ def test_the_json_has_the_promised_keys_and_a_reason_for_each_null(capsys):
     assert {name for name in NOW if last["now"][name] is None} <= set(last["missing"])
 
 
+def test_the_servers_key_goes_neither_to_its_gpu_exporter_nor_to_prometheus(capsys):
+    with http_server(vllm_routes()) as (url, asked), http_server({}) as (elsewhere, asked_elsewhere):
+        last_lines(capsys, url, "--api-key", "k", "--dcgm", elsewhere)
+        last_lines(capsys, "--api-key", "k", "--prometheus", elsewhere)
+    assert {headers["Authorization"] for _, headers in asked} == {"Bearer k"}
+    assert {path.partition("?")[0] for path, _ in asked_elsewhere} >= {"/metrics", "/api/v1/query"}
+    assert {headers["Authorization"] for _, headers in asked_elsewhere} == {None}
+
+
 def test_a_dead_server_is_data_and_holds_up_no_other(capsys):
     with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as hung, http_server(vllm_routes()) as good:
         closed.bind(("127.0.0.1", 0))

@@ -24,6 +24,15 @@ def test_the_key_and_the_prefix_are_sent_and_a_proxy_is_not_used_for_loopback(mo
     assert (asked[0][1]["Authorization"], proxied) == ("Bearer k", [])
 
 
+def test_the_key_and_the_login_go_to_their_own_address_only():
+    with http_server({}) as (url, asked), http_server({}) as (elsewhere, asked_elsewhere):
+        for own in (endpoint(url, api_key="k"), endpoint(url.replace("//", "//user:password@"))):
+            own.another().get("/")
+            own.another(parse_address(elsewhere)).get("/")
+    assert [headers["Authorization"][:6] for _, headers in asked] == ["Bearer", "Basic "]
+    assert [headers["Authorization"] for _, headers in asked_elsewhere] == [None, None]
+
+
 def test_a_redirect_is_not_followed():
     with http_server({}) as (elsewhere, followed):
         moved = f"HTTP/1.1 302 Found\r\nLocation: {elsewhere}/\r\nContent-Length: 0\r\n\r\n".encode()

@@ -1,4 +1,3 @@
-import functools
 import re
 from dataclasses import replace
 
@@ -6,9 +5,6 @@ import pytest
 from rich.cells import cell_len
 
 from bench import captures
-from bench.simulated import Simulated
-from phasetop.collectors.http import TransportError
-from phasetop.demo.scenarios import SCENARIOS
 from phasetop.monitor.text import numbers
 from phasetop.themes.glyphs import ASCII, CONSOLE, UNICODE
 from phasetop.themes.palettes import BUILT_IN, NO_COLOUR
@@ -16,50 +12,11 @@ from phasetop.widgets.feeds import Update
 from phasetop.widgets.frame import frame
 from phasetop.widgets.painting import Painter
 from phasetop.widgets.state import State
-from tests.collectors.engines import test_vllm
-from tests.servers import Watched, models
+from tests.widgets.screens import FLEETS, gone_down, screen, simulated, vllm
 
 SIZES = [(60, 15), (80, 24), (100, 30), (120, 40), (149, 33), (160, 48), (200, 60), (250, 70)]
 TINY = [(1, 1), (5, 40), (19, 5), (40, 10), (56, 13), (300, 3)]
 PAGES = ["overview", "fleet", "diagnosis", "explain", "requests", "hardware", "help"]
-HOSTILE = "[bold red]x[/] \x1b]0;title\x07\x1b[2J\x9b31m 模型名称 \u202eab\u05d0\u05d1 👩‍👩‍👧 e\u0301\r\n"
-
-
-@functools.cache
-def simulated(name):
-    return Simulated(SCENARIOS[name]).watch(70)[-1]
-
-
-def vllm(model="model"):
-    return Watched({"/v1/models": models("vllm", model), "/metrics": test_vllm.scrape(**test_vllm.latencies())})
-
-
-def gone_down():
-    server = vllm()
-    server.tick()
-    server.tick(metrics=test_vllm.scrape(generation_tokens_total=123))
-    return [server.tick(metrics=TransportError("It refused the connection.")) for _ in range(5)][-1]
-
-
-FLEETS = {
-    "queueing": lambda: (simulated("queueing"),),
-    "throttled": lambda: (simulated("thermal-throttling"),),
-    "llamacpp": lambda: (captures.play("llamacpp/new-mixed")[17],),
-    "ollama": lambda: (captures.play("ollama/chat")[5],),
-    "engines": lambda: (captures.play("vllm/data_parallel")[8],),
-    "down": lambda: (gone_down(),),
-    "hostile": lambda: (vllm(HOSTILE * 3).tick(),),
-    "fleet": lambda: (simulated("queueing"), gone_down(), vllm(HOSTILE).tick()),
-    "none": lambda: (),
-}
-
-
-def screen(snapshots, width, height, page="overview", glyphs=UNICODE):
-    state = State(glyphs)
-    state.receive(Update(snapshots))
-    state.open(page)
-    painter = Painter(BUILT_IN[0], glyphs)
-    return ["".join(text for text, _ in painter.runs(row, width)) for row in frame(state, width, height)]
 
 
 @pytest.mark.parametrize("name", FLEETS)
