@@ -1,4 +1,4 @@
-"""Replays every capture, and sets the totals against the truth in docs/accuracy.md. Run `make accuracy`."""
+"""Replays every capture, and sets the totals against the truth in docs/evidence/accuracy.md. Run `make accuracy`."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -6,7 +6,7 @@ from statistics import median
 from bench import captures
 from bench.docs import replace_section
 from bench.truth import truth_of
-from phasetop.monitor.analysis.traffic import mean_bytes_per_s
+from phasetop.monitor.roofline.live import mean_bytes_per_s
 
 _SHARE = "Prefill share"
 _ENGINES = {"vllm": "vLLM", "llamacpp": "llama.cpp"}
@@ -72,4 +72,4 @@ def section() -> Iterator[str]:
 if __name__ == "__main__":
     lines = list(section())
     print("\n".join(lines))
-    replace_section("accuracy.md", "captures", lines)
+    replace_section("evidence/accuracy.md", "captures", lines)

@@ -8,13 +8,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from phasetop.collectors.address import parse_address
 from phasetop.collectors.engines.source import EngineSource
-from phasetop.collectors.http import Endpoint, Reply, ReplyTimeout, TransportError
 from phasetop.collectors.models.locate import find_shape
 from phasetop.collectors.readings.model import ModelHints
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.analysis.target import ModelReading, TargetAnalysis, TargetSetup
+from phasetop.collectors.transport.address import parse_address
+from phasetop.collectors.transport.http import Endpoint, Reply, ReplyTimeout, TransportError
+from phasetop.monitor.pipeline import ModelReading, TargetAnalysis, TargetSetup
+from phasetop.monitor.snapshot.server import Snapshot
 
 FOLDER = Path(__file__).parent.parent / "tests" / "captures"
 

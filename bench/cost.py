@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the bin folder that holds phasetop and the other three")
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/evidence/performance.md")
     args = parser.parse_args()
 
     loads = {}
@@ -115,7 +115,7 @@ def main() -> None:
     ]
     print("\n".join(lines))
     if args.write:
-        replace_section("performance.md", "cost", lines)
+        replace_section("evidence/performance.md", "cost", lines)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Counts the diagnosis's hits and false alarms, and writes them into docs/accuracy.md.
+"""Counts the diagnosis's hits and false alarms, and writes them into docs/evidence/diagnosis.md.
 
     python -m bench.diagnosis_accuracy [--live] [--write]
 
@@ -19,14 +19,14 @@ from bench.diagnosis_labels import CAPTURES, HEALTHY_LOADS, HIDDEN_FAULTS, SCENA
 from bench.docs import DOCS, replace_section
 from bench.engines import start_llama_server
 from bench.simulated import Simulated
-from phasetop.cli.doctor import DEFAULT_DURATION_S
+from phasetop.cli.commands.doctor import DEFAULT_DURATION_S
 from phasetop.demo.scenarios import SCENARIOS
-from phasetop.monitor.analysis.findings import Finding
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.diagnosis.prompt_patterns import Prompt, find_pattern
-from phasetop.monitor.diagnosis.visit import Visit
+from phasetop.monitor.diagnosis.history.prompt_patterns import Prompt, find_pattern
+from phasetop.monitor.diagnosis.summary import DiagnosisSummary
+from phasetop.monitor.snapshot.findings import Finding
+from phasetop.monitor.snapshot.server import Snapshot
 
-_PAGE = "accuracy.md"
+_PAGE = "evidence/diagnosis.md"
 _JOIN_EVERY_TENTHS = 23
 _SEEDS, _SECONDS = 3, 300
 _DRAWS, _PROMPTS = 2000, 20
@@ -34,7 +34,7 @@ _DRAWS, _PROMPTS = 2000, 20
 
 def findings_of(snapshots: Sequence[Snapshot]) -> tuple[Finding, ...]:
     """As `doctor` would report them."""
-    visit = Visit(snapshots[0])
+    visit = DiagnosisSummary(snapshots[0])
     for snapshot in snapshots[1:]:
         visit.add(snapshot)
     return visit.summary().findings

@@ -15,7 +15,7 @@ from bench import ptycost
 from bench.docs import replace_section
 from bench.engines import PHASETOP
 from bench.mock_fleet import mock_fleet
-from phasetop.monitor.analysis import timeline
+from phasetop.monitor.serving import timeline
 
 SERVERS = 50
 MOST_CPU, MOST_BYTES, SLOWEST_KEY_S = 0.25, 150e6, 0.1
@@ -89,12 +89,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--warm-up", type=float, default=timeline.LENGTH + 10, metavar="S")
     parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/evidence/performance.md")
     args = parser.parse_args()
     lines = section(*measure(args.warm_up, args.seconds), args.warm_up)
     print("\n".join(lines))
     if args.write:
-        replace_section("performance.md", "fleet", lines)
+        replace_section("evidence/performance.md", "fleet", lines)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs `vllm bench serve` inside `phasetop run`, and sets the figures of the two side by side in docs/accuracy.md.
+"""Runs `vllm bench serve` inside `phasetop run`, and sets the figures of the two side by side in the manual.
 
 python -m bench.load_accuracy URL --vllm PATH/TO/vllm --model MODEL --hardware "what the server runs on" --write
 """
@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from bench.docs import replace_section
-from phasetop.monitor.text.probe_parts import speed, tokens, wait
-from phasetop.monitor.text.report_sections import bucket
+from phasetop.monitor.formats.sections import speed, tokens, wait
+from phasetop.monitor.report.text.sections import bucket
 
 LOADS = ((1, 8), (8, 40))  # users, and requests
 PROMPT_TOKENS, OUTPUT_TOKENS = 128, 48
@@ -83,13 +83,13 @@ def main():
     parser.add_argument("--model", required=True)
     parser.add_argument("--hardware", required=True)
     parser.add_argument("--seed", type=int, default=0, help="change it between runs, or the prompts will be cached")
-    parser.add_argument("--write", action="store_true", help="put the table in docs/accuracy.md")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/evidence/load-tests.md")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         lines = section(args, [measure(args, users, requests, Path(folder)) for users, requests in LOADS])
     print("\n".join(lines))
     if args.write:
-        replace_section("accuracy.md", "load", lines)
+        replace_section("evidence/load-tests.md", "load", lines)
 
 
 if __name__ == "__main__":

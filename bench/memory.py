@@ -11,9 +11,9 @@ from bench.simulated import Simulated
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.monitor.recording.recent import RecentHistory
 from phasetop.themes.palettes import BUILT_IN
+from phasetop.widgets.draw.painting import Painter
 from phasetop.widgets.feeds import KEPT_TICKS, Update
 from phasetop.widgets.frame import frame
-from phasetop.widgets.painting import Painter
 from phasetop.widgets.state import State
 
 SCENARIO = "prefill-stall"  # its finding comes and goes, so the event log fills too
@@ -38,7 +38,7 @@ def hourly_bytes(hours: int) -> Iterator[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=24, choices=range(3, 241), metavar="3..240")
-    parser.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/evidence/performance.md")
     args = parser.parse_args()
     sizes = dict(enumerate(hourly_bytes(args.hours), 1))
     shown = sorted({1, SETTLED_HOUR, *range(6, args.hours, 6), args.hours})
@@ -51,7 +51,7 @@ def main() -> None:
     ]
     print("\n".join(lines))
     if args.write:
-        replace_section("performance.md", "memory", lines)
+        replace_section("evidence/performance.md", "memory", lines)
 
 
 if __name__ == "__main__":

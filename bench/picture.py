@@ -7,9 +7,9 @@ from bench.simulated import Simulated
 from bench.svg import svg
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.themes.palettes import BUILT_IN
+from phasetop.widgets.draw.painting import Painter
 from phasetop.widgets.feeds import Update
 from phasetop.widgets.frame import frame
-from phasetop.widgets.painting import Painter
 from phasetop.widgets.state import State
 
 

@@ -1,4 +1,4 @@
-"""Sets the quick probe against each engine's own timings and against llama-bench, and writes docs/accuracy.md's part.
+"""Sets the quick probe against each engine's own timings and against llama-bench, for docs/evidence/probe.md.
 
 python -m bench.probe_accuracy [--vllm URL] [--runs N]
 
@@ -21,18 +21,18 @@ from statistics import median
 
 from bench.docs import replace_section
 from bench.engines import ENGINES, LLAMA_FLAGS, MODEL, start_llama_server, start_ollama
-from phasetop.cli.settings import Settings
-from phasetop.cli.targets import make_target
-from phasetop.collectors.address import parse_address
-from phasetop.collectors.http import Endpoint
-from phasetop.monitor.analysis.probe_result import ProbeProgress, ProbeResult
-from phasetop.monitor.analysis.probe_speeds import prefill_speed
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.analysis.target import TargetAnalysis
+from phasetop.cli.options.settings import Settings
+from phasetop.cli.wiring.targets import make_target
+from phasetop.collectors.transport.address import parse_address
+from phasetop.collectors.transport.http import Endpoint
+from phasetop.monitor.formats.sections import speed
+from phasetop.monitor.live.server_poller import ServerFeed
+from phasetop.monitor.pipeline import TargetAnalysis
+from phasetop.monitor.probe.results.result import ProbeProgress, ProbeResult
+from phasetop.monitor.probe.results.speeds import prefill_speed
 from phasetop.monitor.probe.runner import Probe
-from phasetop.monitor.server_feed import ServerFeed
-from phasetop.monitor.text.probe_parts import speed
-from phasetop.monitor.text.probe_sections import engine_name
+from phasetop.monitor.probe.text.sections import engine_name
+from phasetop.monitor.snapshot.server import Snapshot
 
 PROMPT_TOKENS, BUDGET_S = 512, 180  # time enough for a slow CPU
 VLLM_SUM = r"^vllm:request_{}_time_seconds_sum\S* (\S+)$"
@@ -177,7 +177,7 @@ def main() -> None:
             llama_cpp, bench_rows = measure_beside_llama_bench(server.url, args.runs)
     part = page_part([*measured, llama_cpp], bench_rows, args.runs)
     print(part)
-    replace_section("accuracy.md", "probe", [part])
+    replace_section("evidence/probe.md", "probe", [part])
 
 
 if __name__ == "__main__":

@@ -17,16 +17,16 @@ import psutil
 from bench import captures, ptycost
 from bench.docs import replace_section
 from bench.engines import PHASETOP
-from phasetop.cli.demo import simulated_target
-from phasetop.cli.settings import Settings
+from bench.virtual import VirtualEndpoint
+from phasetop.cli.options.settings import Settings
+from phasetop.cli.wiring.simulated import simulated_target
 from phasetop.collectors.engines.source import EngineSource
 from phasetop.demo.scenarios import SCENARIOS
-from phasetop.demo.virtual import VirtualEndpoint
-from phasetop.monitor.analysis.target import SourceStarted, TargetSetup
+from phasetop.monitor.live.server_poller import ServerFeed
+from phasetop.monitor.pipeline import SourceStarted, TargetSetup
 from phasetop.monitor.recording.playback import Playback
 from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recorder import Recorder
-from phasetop.monitor.server_feed import ServerFeed
 
 HOUR_S = 3600
 CAPTURE = "vllm/saturated"
@@ -145,13 +145,13 @@ def section(folder: Path, hours: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=8, choices=range(2, 25), metavar="2..24")
-    parser.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/evidence/performance.md")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         lines = section(Path(folder), args.hours)
     print("\n".join(lines))
     if args.write:
-        replace_section("performance.md", "recording", lines)
+        replace_section("evidence/performance.md", "recording", lines)
 
 
 if __name__ == "__main__":

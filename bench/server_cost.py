@@ -50,7 +50,7 @@ def pairs_of_speeds(url: str, count: int) -> list[dict[bool, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=30, choices=range(20, 201), metavar="20..200")
-    parser.add_argument("--write", action="store_true", help="put the result in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the result in docs/evidence/performance.md")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, start_llama_server(Path(folder)) as server:
         pairs = pairs_of_speeds(server.url, args.pairs)
@@ -63,7 +63,7 @@ def main() -> None:
     ]
     print(lines[0])
     if args.write:
-        replace_section("performance.md", "server", lines)
+        replace_section("evidence/performance.md", "server", lines)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from phasetop.cli.demo import simulated_target
-from phasetop.cli.settings import Settings
+from bench.virtual import VirtualEndpoint
+from phasetop.cli.options.settings import Settings
+from phasetop.cli.wiring.simulated import simulated_target
 from phasetop.demo.scenarios import Scenario
-from phasetop.demo.virtual import VirtualEndpoint
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.analysis.target import Event, TargetAnalysis
-from phasetop.monitor.server_feed import ServerFeed
-from phasetop.monitor.session import Listener
+from phasetop.monitor.live.server_poller import ServerFeed
+from phasetop.monitor.live.session import Listener
+from phasetop.monitor.pipeline import Event, TargetAnalysis
+from phasetop.monitor.snapshot.server import Snapshot
 
 
 class Simulated:

@@ -5,7 +5,7 @@ from xml.sax.saxutils import escape
 
 from rich.cells import cell_len
 
-from phasetop.widgets.painting import Run
+from phasetop.widgets.draw.painting import Run
 
 WIDE, HIGH, MARGIN = 9, 19, 14
 _BLOCKS = "▁▂▃▄▅▆▇█"

@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from phasetop.cli.commands import COMMANDS, DEFAULT
-from phasetop.cli.config import flag_of, load_config
-from phasetop.cli.output import discard_output, set_up_streams, tell
-from phasetop.cli.settings import OPTIONS, NoServer, UsageError
+from phasetop.cli.commands.table import COMMANDS, DEFAULT
+from phasetop.cli.console.output import discard_output, set_up_streams, tell
+from phasetop.cli.options.config import flag_of, load_config
+from phasetop.cli.options.settings import OPTIONS, NoServer, UsageError
 from phasetop.collectors.plain_text import plain_text
 
 _USAGE, _NO_SERVER, _INTERRUPTED = 2, 3, 130
@@ -63,7 +63,7 @@ def _run(words: list[str]) -> int:
         return 0
     name, words = _split_command(words)
     gc.disable()  # importing makes much that lives for ever, and nothing to collect
-    module = importlib.import_module(f"phasetop.cli.{name}")
+    module = importlib.import_module(f"phasetop.cli.commands.{name}")
     gc.freeze()
     gc.enable()
     parser = _parser(name)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from phasetop.collectors.http import parse_json
+from phasetop.collectors.transport.http import parse_json
 from phasetop.demo.generation import Generation, prompt_text
 from phasetop.demo.response import BadRequest, Response, error_response, json_response
 from phasetop.demo.simulation import Simulation

@@ -6,11 +6,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from phasetop.collectors.address import parse_address
 from phasetop.collectors.engines.source import EngineSource
-from phasetop.collectors.http import Endpoint, Reply
-from phasetop.monitor.analysis.target import TargetAnalysis, TargetSetup
-from phasetop.monitor.text.snapshot_json import snapshot_json
+from phasetop.collectors.transport.address import parse_address
+from phasetop.collectors.transport.http import Endpoint, Reply
+from phasetop.monitor.output.snapshot_json import snapshot_json
+from phasetop.monitor.pipeline import TargetAnalysis, TargetSetup
 
 OUTSIDE = Path(__file__).parents[2] / "shared" / "outside"
 

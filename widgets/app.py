@@ -11,11 +11,11 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from phasetop.themes.palettes import Theme
-from phasetop.widgets.canvas import Canvas
+from phasetop.widgets.draw.canvas import Canvas
+from phasetop.widgets.draw.painting import Painter
 from phasetop.widgets.feeds import Feed, Update
 from phasetop.widgets.frame import frame
 from phasetop.widgets.pages.fleet import SORT_ORDERS, entries
-from phasetop.widgets.painting import Painter
 from phasetop.widgets.state import SPANS, WANTS_DEMO, Page, State
 
 _NOTICE_S = 6.0
@@ -176,7 +176,7 @@ class Dashboard(App[str]):
             self.state.open("overview")
 
     def action_probe(self) -> None:
-        from phasetop.widgets.probing import ProbeRun  # most runs never probe
+        from phasetop.widgets.pages.probe_run import ProbeRun
 
         state, index = self.state, self.state.chosen[0]
         if self.feed.session is None or not state.snapshots:

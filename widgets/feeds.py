@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from phasetop.monitor.analysis.limits import Breach, LimitWatch
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.analysis.target import Marker
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.limits.watch import Breach, LimitWatch
+from phasetop.monitor.live.session import Session
+from phasetop.monitor.pipeline import Marker
 from phasetop.monitor.recording.format import RecordingError
 from phasetop.monitor.recording.recent import RecentHistory
 from phasetop.monitor.recording.recorder import Recorder
-from phasetop.monitor.session import Session
-from phasetop.monitor.text import numbers
+from phasetop.monitor.snapshot.server import Snapshot
 
 if TYPE_CHECKING:
     from phasetop.monitor.recording.playback import Playback

@@ -1,9 +1,10 @@
 """The whole screen: the header, the verdict, one page, and the keys."""
 
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.text import numbers
-from phasetop.monitor.text.phrases import server_parts
-from phasetop.widgets.drawing import Panel, bar, boxed
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.phrases import server_parts
+from phasetop.monitor.snapshot.server import Snapshot
+from phasetop.widgets.draw.boxes import Panel, bar, boxed
+from phasetop.widgets.draw.rows import Row, beside, clip, fill, first_fitting, gap, joined, spread, width_of, wrap
 from phasetop.widgets.feeds import Update
 from phasetop.widgets.pages.diagnosis import diagnosis_rows
 from phasetop.widgets.pages.fleet import entries, fleet_rows, totals_row
@@ -11,10 +12,9 @@ from phasetop.widgets.pages.hardware import hardware_rows
 from phasetop.widgets.pages.overview import overview
 from phasetop.widgets.pages.texts import help_rows, welcome_rows
 from phasetop.widgets.panels.requests import requests_panel
-from phasetop.widgets.rows import Row, beside, clip, fill, first_fitting, gap, joined, spread, width_of, wrap
+from phasetop.widgets.panels.verdict import verdict_of
+from phasetop.widgets.panels.view import View, ago
 from phasetop.widgets.state import State
-from phasetop.widgets.verdict import verdict_of
-from phasetop.widgets.view import View, ago
 
 _STATUS = {
     "ok": ("● live", "ok"),

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from phasetop.monitor.analysis.bandwidth_view import BandwidthView
-from phasetop.monitor.analysis.fleet import replica_rows
-from phasetop.monitor.analysis.snapshot import Point, Snapshot
-from phasetop.monitor.analysis.timeline import LENGTH
+from phasetop.monitor.serving.fleet import replica_rows
+from phasetop.monitor.serving.timeline import LENGTH
+from phasetop.monitor.snapshot.bandwidth import BandwidthView
+from phasetop.monitor.snapshot.server import ChartPoint, Snapshot
 from phasetop.themes.glyphs import UNICODE, Glyphs
 from phasetop.widgets.feeds import Update
 from phasetop.widgets.pages.fleet import SORT_ORDERS, Choice
-from phasetop.widgets.view import View
+from phasetop.widgets.panels.view import View
 
 if TYPE_CHECKING:
-    from phasetop.widgets.probing import ProbeRun
+    from phasetop.widgets.pages.probe_run import ProbeRun
 
 Page = Literal["overview", "fleet", "diagnosis", "explain", "requests", "hardware", "probe", "help"]
 
@@ -38,7 +38,7 @@ class State:
     notice: str = ""
     marker: str | None = None  # while its name is being typed
     probes: dict[int, "ProbeRun"] = field(default_factory=dict)
-    _engine_history: tuple[Point, ...] = ()
+    _engine_history: tuple[ChartPoint, ...] = ()
 
     @property
     def snapshots(self) -> tuple[Snapshot, ...]:
@@ -81,10 +81,10 @@ class State:
         return next((each for each in engines if each.replicas[0].latest.name == self.chosen[1]), None)
 
 
-def _with_point(history: tuple[Point, ...], engine: Snapshot) -> tuple[Point, ...]:
+def _with_point(history: tuple[ChartPoint, ...], engine: Snapshot) -> tuple[ChartPoint, ...]:
     """The analysis charts whole servers. One engine's chart starts when it is chosen, and shows windowed means."""
     now = engine.now
-    point = Point(
+    point = ChartPoint(
         engine.time_s,
         now.decode_tokens_per_s,
         now.prefill_tokens_per_s,

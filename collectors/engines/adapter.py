@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from phasetop.collectors.engines.json_fields import objects, whole, words
-from phasetop.collectors.exposition import ExpositionReader, NotMetrics, Scrape
-from phasetop.collectors.http import Endpoint, Reply
-from phasetop.collectors.local_server import LocalServer
+from phasetop.collectors.discovery.local_server import LocalServer
 from phasetop.collectors.readings.engine import EngineReading, Quirks, ServerInfo, Status
+from phasetop.collectors.transport.exposition import ExpositionReader, NotMetrics, Scrape
+from phasetop.collectors.transport.http import Endpoint, Reply
+from phasetop.collectors.transport.json_fields import objects, whole, words
 
 # The figures that come from the server, by their JSON names.
 SERVER_FIGURES = (

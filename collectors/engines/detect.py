@@ -4,8 +4,8 @@ import pkgutil
 import re
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady, require_service
-from phasetop.collectors.engines.json_fields import field, objects, words
-from phasetop.collectors.http import Endpoint
+from phasetop.collectors.transport.http import Endpoint
+from phasetop.collectors.transport.json_fields import field, objects, words
 
 Kind = tuple[str, str]  # its adapter, as module:class, and its title
 
@@ -16,7 +16,7 @@ KINDS: dict[str, Kind] = {
     "aphrodite": ("vllm:Vllm", "Aphrodite"),
     "nim": ("vllm:Vllm", "NIM"),
     "sglang": ("sglang:Sglang", "SGLang"),
-    "llamacpp": ("llamacpp:LlamaCpp", "llama.cpp"),
+    "llamacpp": ("llamacpp.adapter:LlamaCpp", "llama.cpp"),
     "llama-swap": ("llama_swap:LlamaSwap", "llama-swap"),
     "ollama": ("ollama:Ollama", "Ollama"),
     "tgi": ("tgi:Tgi", "TGI"),

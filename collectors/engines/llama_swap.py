@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from phasetop.collectors.address import AddressError, parse_address
+from phasetop.collectors.discovery.processes import EngineProcess
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady, all_missing
-from phasetop.collectors.engines.json_fields import objects, words
 from phasetop.collectors.engines.managers import NOTHING_LOADED, ChildReader
-from phasetop.collectors.processes import EngineProcess
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
+from phasetop.collectors.transport.address import AddressError, parse_address
+from phasetop.collectors.transport.json_fields import objects, words
 
 _NOT_REACHABLE = "llama-swap has no live figures of its own. Run phasetop on its machine, or press p to probe."
 

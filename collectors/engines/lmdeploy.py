@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from phasetop.collectors.engines.vllm_like import MetricNames, VllmLike, less
-from phasetop.collectors.exposition import Scrape
 from phasetop.collectors.readings.engine import Quirks, Replica
+from phasetop.collectors.transport.exposition import Scrape
 
 # Cached tokens are counted when a request ends, so they pair with the prompt lengths taken at the same moment.
 _PROMPT = ("request_prompt_tokens_sum", "prompt_tokens_total")

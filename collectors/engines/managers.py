@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from phasetop.collectors.discovery.local_server import LocalServer
+from phasetop.collectors.discovery.processes import EngineProcess
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
-from phasetop.collectors.engines.llamacpp import LlamaCpp
+from phasetop.collectors.engines.llamacpp.adapter import LlamaCpp
 from phasetop.collectors.engines.vllm import Vllm
-from phasetop.collectors.http import TransportError
-from phasetop.collectors.local_server import LocalServer
-from phasetop.collectors.processes import EngineProcess
 from phasetop.collectors.readings.engine import EngineReading
+from phasetop.collectors.transport.http import TransportError
 
 NOTHING_LOADED = "No model is loaded, and phasetop loads none. The next request does."
 _READABLE: dict[str, type[Adapter]] = {"llamacpp": LlamaCpp, "vllm": Vllm}

@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from phasetop.collectors.discovery.processes import EngineProcess
 from phasetop.collectors.engines.adapter import SERVER_FIGURES, Adapter, Connection, NotReady, all_missing
-from phasetop.collectors.engines.json_fields import field, objects, whole, words
-from phasetop.collectors.engines.llamacpp import METRICS_OFF
+from phasetop.collectors.engines.llamacpp.adapter import METRICS_OFF
 from phasetop.collectors.engines.managers import NOTHING_LOADED, ChildReader
 from phasetop.collectors.plain_text import plain_text
-from phasetop.collectors.processes import EngineProcess
 from phasetop.collectors.readings.engine import EngineReading, Quirks, Replica, ServerInfo
+from phasetop.collectors.transport.json_fields import field, objects, whole, words
 
 _REMOTE = "Ollama's API has no live figures. Run phasetop on its machine, or press p to probe."
 _OLD_RUNNER = "Press p to probe. Live figures need Ollama 0.30."

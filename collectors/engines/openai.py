@@ -1,8 +1,8 @@
 """Any other OpenAI-compatible server: it has a model and can be probed, and exposes nothing live."""
 
 from phasetop.collectors.engines.adapter import Adapter, NotReady, all_missing
-from phasetop.collectors.engines.json_fields import field
 from phasetop.collectors.readings.engine import EngineReading
+from phasetop.collectors.transport.json_fields import field
 
 
 class OpenAi(Adapter):

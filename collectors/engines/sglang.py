@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from phasetop.collectors.engines.adapter import SERVER_FIGURES, Adapter, Connection
-from phasetop.collectors.engines.json_fields import amount, objects, whole, words
 from phasetop.collectors.engines.vllm_like import MetricNames, label_number, less
-from phasetop.collectors.exposition import Labels, Scrape
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Counters, EngineReading, Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.transport.exposition import Labels, Scrape
+from phasetop.collectors.transport.json_fields import amount, objects, whole, words
 
 _METRICS_OFF = "SGLang's metrics are off. Start it with --enable-metrics."
 _LIVE_TOKENS = "realtime_tokens_total"

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from phasetop.collectors.discovery.command_line import merged_launch
+from phasetop.collectors.discovery.local_server import LocalServer
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
-from phasetop.collectors.engines.command_line import merged_launch
 from phasetop.collectors.engines.detect import GENERIC, adapter_of, detect
-from phasetop.collectors.http import Endpoint, ReplyTimeout, TransportError
-from phasetop.collectors.local_server import LocalServer
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo, Status
+from phasetop.collectors.transport.http import Endpoint, ReplyTimeout, TransportError
 
 _DETECT_AGAIN_S = 8.0  # while a server gives no figures, in case another has taken its port
 

@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
-from phasetop.collectors.engines.json_fields import whole, words
-from phasetop.collectors.exposition import ExpositionReader, Scrape
 from phasetop.collectors.readings.engine import (
     Counters,
     EngineReading,
@@ -15,6 +13,8 @@ from phasetop.collectors.readings.engine import (
     Replica,
     ServerInfo,
 )
+from phasetop.collectors.transport.exposition import ExpositionReader, Scrape
+from phasetop.collectors.transport.json_fields import whole, words
 
 _CALLS = "batch_inference_duration"
 _TURNS = "request_skipped_tokens_count"

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from phasetop.collectors.engines.vllm_like import MetricNames, VllmLike, label_number, less
-from phasetop.collectors.exposition import Scrape
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.transport.exposition import Scrape
 
 _PROMPT = "prompt_tokens_total"
 _USED, _MOST, _BLOCK = "kv_cache_used_blocks", "kv_cache_max_blocks", "kv_cache_tokens_per_block"

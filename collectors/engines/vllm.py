@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from phasetop.collectors.engines.adapter import Connection
 from phasetop.collectors.engines.vllm_like import START_TIME, MetricNames, VllmLike, label_number, less, share
-from phasetop.collectors.exposition import Scrape
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import EngineReading, Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.transport.exposition import Scrape
 
 _PROMPT = "prompt_tokens_total"
 _BY_SOURCE = "prompt_tokens_by_source_total"

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, all_missing
-from phasetop.collectors.engines.json_fields import words
-from phasetop.collectors.exposition import ExpositionReader, Labels, Scrape
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Counters, EngineReading, Latencies, Quirks, Replica, ServerInfo
+from phasetop.collectors.transport.exposition import ExpositionReader, Labels, Scrape
+from phasetop.collectors.transport.json_fields import words
 
 START_TIME = "process_start_time_seconds"
 MAX_REPLICAS = 1024

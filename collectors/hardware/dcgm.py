@@ -4,15 +4,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from phasetop.collectors.exposition import ExpositionReader, NotMetrics, Scrape
 from phasetop.collectors.hardware.counters import Rates, difference, scaled, time_shares
 from phasetop.collectors.hardware.kernel_files import to_int
 from phasetop.collectors.hardware.nvidia_mig import bandwidth_share
 from phasetop.collectors.hardware.nvidia_reasons import reasons_in
 from phasetop.collectors.hardware.table import TABLE_SOURCE, row_for_name
-from phasetop.collectors.http import Endpoint, TransportError
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading, Partition, PcieLink
+from phasetop.collectors.transport.exposition import ExpositionReader, NotMetrics, Scrape
+from phasetop.collectors.transport.http import Endpoint, TransportError
 
 _MOST_GPUS = 64
 _MIB = 1 << 20

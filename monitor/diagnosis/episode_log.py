@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from phasetop.monitor.analysis.findings import Episode, Finding
 from phasetop.monitor.diagnosis.ranking import is_worse
+from phasetop.monitor.snapshot.findings import Episode, Finding
 
 KEPT_EPISODES = 200
 

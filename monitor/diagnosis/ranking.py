@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from phasetop.monitor.analysis.findings import Finding
 from phasetop.monitor.diagnosis.rules.table import RULES
+from phasetop.monitor.snapshot.findings import Finding
 
 SEVERITY_RANK = {"critical": 0, "warning": 1, "info": 2}
 _PLACES = {rule.id: (place, rule) for place, rule in enumerate(RULES)}
@@ -31,7 +31,7 @@ def is_superseded(finding: Finding, faults: Collection[Finding]) -> bool:
     return any(rule.good_news or each.id in rule.hidden_by for each in faults)
 
 
-def without_echoes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def without_duplicates(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Drops what another finding accounts for, and marks what merely follows from one."""
     ranked = worst_first(findings)
     faults = [each for each in ranked if each.severity != "info"]

@@ -1,9 +1,9 @@
 """What to say when no rule has anything to say, and where a request's wait goes."""
 
-from phasetop.monitor.diagnosis.case import Case
-from phasetop.monitor.diagnosis.rules.course import thinking_s
+from phasetop.monitor.diagnosis.context import RuleContext
+from phasetop.monitor.diagnosis.rules.over_time import thinking_s
 from phasetop.monitor.diagnosis.rules.traffic import LASTING_QUEUE_S, queue_wait_s
-from phasetop.monitor.text.numbers import count, duration, number
+from phasetop.monitor.formats.numbers import count, duration, number
 
 IDLE = "Idle: no verdict on speed until there is a request or a probe"
 BLIND = "No live figures from this server: only a probe can judge its speed"
@@ -12,7 +12,7 @@ _SILENT_S, _LONG_SILENCE_S = 3.0, 12.0
 _RECENT_LOAD_S = 120.0
 
 
-def verdict(case: Case, suspicious: bool, noted: bool) -> tuple[str, bool]:
+def verdict(case: RuleContext, suspicious: bool, noted: bool) -> tuple[str, bool]:
     """The line, and whether it says that measured work is healthy.
 
     `suspicious`: a warning awaits confirmation. `noted`: a note that is not good news stands beside the line.
@@ -21,7 +21,7 @@ def verdict(case: Case, suspicious: bool, noted: bool) -> tuple[str, bool]:
     if snapshot.status not in ("ok", "no_metrics"):
         return snapshot.message or "", False
     if not case.active:
-        return (BLIND if case.blind else IDLE), False
+        return (BLIND if case.has_no_metrics else IDLE), False
     if trail.queue.length_s >= LASTING_QUEUE_S and (wait_s := queue_wait_s(case)) >= 1:
         why = "behind a prompt" if snapshot.prefilling else "for a reason that cannot be seen"
         return f"{count(trail.queue.beats[-1].waiting)} waiting about {duration(wait_s)}, {why}", False
@@ -33,7 +33,9 @@ def verdict(case: Case, suspicious: bool, noted: bool) -> tuple[str, bool]:
         if snapshot.prefilling:
             return "Reading a prompt: no verdict until tokens flow", False
         # The first reading has no count of tokens either, since it takes two to make one.
-        uncounted = case.now.generated_tokens is None and (case.blind or case.now.span_s > 0) and not snapshot.probing
+        uncounted = (
+            case.now.generated_tokens is None and (case.has_no_metrics or case.now.span_s > 0) and not snapshot.probing
+        )
         return BLIND if uncounted else "Working: too few tokens yet for a verdict", False
     parts = [f"{number(case.tokens_per_s)} tok/s" + (" each" if (case.now.batch or 1.0) >= 1.5 else "")]
     if case.recently_probed:  # its tiny and cached prompts would pull the window's mean down
@@ -53,7 +55,7 @@ def verdict(case: Case, suspicious: bool, noted: bool) -> tuple[str, bool]:
     return f"{'Nothing is wrong' if case.is_at_healthy_speed else 'No fault found'}: {', '.join(parts)}", True
 
 
-def wait_split(case: Case) -> tuple[tuple[str, float], ...]:
+def wait_split(case: RuleContext) -> tuple[tuple[str, float], ...]:
     """Of a mean request in the window, or else since phasetop attached, or else of the last probe."""
     snapshot, reloads = case.snapshot, case.trail.loads.reloads
     now, total, probe = case.now, snapshot.total, snapshot.probe

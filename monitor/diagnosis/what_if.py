@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from phasetop.monitor.analysis import roofline
-from phasetop.monitor.analysis.hardware_view import HardwareView
-from phasetop.monitor.analysis.healthy_band import healthy_band
-from phasetop.monitor.analysis.layout import NoCeiling, compute_seconds, find_layout, memory_seconds
-from phasetop.monitor.diagnosis.case import Case
+from phasetop.monitor.diagnosis.context import RuleContext
+from phasetop.monitor.roofline import step_cost as roofline
+from phasetop.monitor.roofline.healthy_band import healthy_band
+from phasetop.monitor.roofline.layout import NoCeiling, compute_seconds, find_layout, memory_seconds
+from phasetop.monitor.snapshot.hardware import HardwareView
 
 
-def healthy_tokens_per_s(case: Case, hardware: HardwareView | None = None) -> float | None:
+def healthy_tokens_per_s(case: RuleContext, hardware: HardwareView | None = None) -> float | None:
     """For each stream, at the middle of the healthy band."""
     snapshot, now = case.snapshot, case.now
     shape = snapshot.shape

@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from functools import partial
 
 from phasetop.collectors.readings.stream import Arrival
-from phasetop.monitor.analysis.probe_load import Level, find_level
-from phasetop.monitor.analysis.probe_sample import Tag
-from phasetop.monitor.analysis.probe_speeds import having
-from phasetop.monitor.probe.session import Session, Stop
+from phasetop.monitor.probe.results.concurrency import ConcurrencyLevel, find_level
+from phasetop.monitor.probe.results.sample import Tag
+from phasetop.monitor.probe.results.speeds import having
+from phasetop.monitor.probe.sender import RequestSender, Stop
 from phasetop.monitor.probe.single_stream import LEAST_PROMPT, explain_size, largest
 from phasetop.monitor.probe.sizing import Sized
 from phasetop.monitor.probe.warm_up import FEW_TOKENS, RUNS
@@ -33,11 +33,11 @@ def stream_counts(slots: int | None) -> list[int]:
     return sorted({min(1 << power, most) for power in range(MOST_STREAMS.bit_length())})
 
 
-def concurrency(session: Session) -> None:
+def concurrency(session: RequestSender) -> None:
     info = session.lookout.described.info
     counts = stream_counts(info.launch.slots if info else None)
     size, output = _stream_shape(session, counts[:3])
-    before: Level | None = None
+    before: ConcurrencyLevel | None = None
     for index, streams in enumerate(counts):
         pace = session.pace
         # Until it has been seen to batch, the server is taken to gain nothing by it.
@@ -68,7 +68,7 @@ def concurrency(session: Session) -> None:
         before = level
 
 
-def _stream_shape(session: Session, counts: Sequence[int]) -> tuple[int, int]:
+def _stream_shape(session: RequestSender, counts: Sequence[int]) -> tuple[int, int]:
     for size, output in STREAM_SHAPES:
         seconds = REQUESTS_EACH * sum(counts) * session.pace.request_s(size, output)
         has_room = size <= session.room(output) and counts[-1] * (size + output) <= _shared_tokens(session)
@@ -77,7 +77,7 @@ def _stream_shape(session: Session, counts: Sequence[int]) -> tuple[int, int]:
     return min(size, session.room(output)), output
 
 
-def _shared_tokens(session: Session) -> float:
+def _shared_tokens(session: RequestSender) -> float:
     """What all streams may hold together. Slots may each claim the whole of one pool, and fail when it fills."""
     snapshot = session.lookout.described
     launch = snapshot.info.launch if snapshot.info else None
@@ -86,7 +86,7 @@ def _shared_tokens(session: Session) -> float:
     return session.room() if launch.shared_kv_pool else session.room() * launch.slots
 
 
-def _run_level(session: Session, streams: int, size: int, output: int, seconds: float) -> None:
+def _run_level(session: RequestSender, streams: int, size: int, output: int, seconds: float) -> None:
     def work(requests: Sequence[Sized]) -> None:
         for sized in requests:
             if session.ask(Tag("concurrency", "stream", streams), sized, expected_s=seconds / REQUESTS_EACH) is None:
@@ -100,7 +100,7 @@ def _run_level(session: Session, streams: int, size: int, output: int, seconds: 
     _wait_for([_in_background(partial(work, plan)) for plan in plans])
 
 
-def interference(session: Session) -> None:
+def interference(session: RequestSender) -> None:
     token_s = session.pace.token_s(STREAM_PROMPT)
     # Each round may cost the prompt twice over: with one slot, it first waits for a stream that is as long.
     size = largest(session, INJECTED_PROMPT, FEW_TOKENS, 1 + 2.5 * RUNS)
@@ -128,7 +128,7 @@ def interference(session: Session) -> None:
         session.note("The stream ended too soon, or came all at once, so the long prompt's effect cannot be told.")
 
 
-def _interfere(session: Session, number: int, size: int, output: int, seconds: float) -> None:
+def _interfere(session: RequestSender, number: int, size: int, output: int, seconds: float) -> None:
     stream = session.sizer.fit(session.passage(), STREAM_PROMPT, output, exact_length=True)
     long_prompt = session.sizer.fit(session.passage(), size, FEW_TOKENS)
     inject = partial(session.ask, Tag("interference", "cold", number), long_prompt, expected_s=seconds)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 
 from phasetop.collectors.readings.stream import Question
-from phasetop.monitor.analysis.probe_sample import Content
+from phasetop.monitor.probe.results.sample import Content
 
 SANITY_WORDS = ("paris", "lantern")
 

@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from phasetop.collectors.engines.dialects import dialect_of
-from phasetop.collectors.engines.stream_client import NOT_LOADED, StreamClient
-from phasetop.collectors.http import Endpoint
-from phasetop.monitor.analysis.probe_result import ProbeProgress, ProbeResult
-from phasetop.monitor.analysis.snapshot import Snapshot
+from phasetop.collectors.completions.client import NOT_LOADED, StreamClient
+from phasetop.collectors.completions.dialects import dialect_of
+from phasetop.collectors.transport.http import Endpoint
+from phasetop.monitor.formats import numbers
 from phasetop.monitor.probe import many_streams, single_stream, warm_up
-from phasetop.monitor.probe.lookout import Lookout
-from phasetop.monitor.probe.session import Session, Stop
-from phasetop.monitor.text import numbers
+from phasetop.monitor.probe.other_users import OtherUsersCheck
+from phasetop.monitor.probe.results.result import ProbeProgress, ProbeResult
+from phasetop.monitor.probe.sender import RequestSender, Stop
+from phasetop.monitor.snapshot.server import Snapshot
 
 __all__ = ["DEFAULT_BUDGETS_S", "TESTS", "Probe", "ProbeProgress", "ProbeResult"]
 
@@ -24,7 +24,7 @@ _WARM_UP_SHARE = 0.15  # of the progress bar, in a single test
 @dataclass(frozen=True, slots=True)
 class _Test:
     description: str
-    run: Callable[[Session], None]
+    run: Callable[[RequestSender], None]
     budget_s: float
     most_tokens: Callable[[int, int | None], tuple[int, int]]  # in and out, from the context limit and the slots
 
@@ -92,9 +92,9 @@ class Probe:
         self._endpoint.abort()
 
     def run(self) -> ProbeResult:
-        lookout = Lookout(self._look)
+        lookout = OtherUsersCheck(self._look)
         client = StreamClient(self._endpoint, lookout.described.info, self._model, self._may_load)
-        session = Session(self._endpoint, client, lookout, self._blank, self._cancelled, self._on_progress)
+        session = RequestSender(self._endpoint, client, lookout, self._blank, self._cancelled, self._on_progress)
         session.prompt_tokens = self._prompt_tokens
         session.start_budget(self._blank.budget_s)
         over = threading.Event()
@@ -107,7 +107,7 @@ class Probe:
             self._endpoint.abort()
         return replace(session.so_far(), cancelled=self._cancelled.is_set(), finished=True)
 
-    def _run_tests(self, session: Session) -> None:
+    def _run_tests(self, session: RequestSender) -> None:
         asleep = session.lookout.look().status == "sleeping"
         if refusal := NOT_LOADED if asleep and not self._may_load else session.client.prepare():
             session.stop(refusal)
@@ -125,7 +125,7 @@ class Probe:
             done = until
         session.announce("done", 1.0)
 
-    def _watch(self, session: Session, over: threading.Event) -> None:
+    def _watch(self, session: RequestSender, over: threading.Event) -> None:
         """Notices other users in mid-request, and ends a read that would outlast the budget."""
         while not over.wait(_WATCH_S):
             if session.must_stop:

@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 from typing import Any, get_args
 
-from phasetop.collectors.engines.json_fields import MAX_ITEMS, amount, field, whole, words
-from phasetop.collectors.http import parse_json
 from phasetop.collectors.plain_text import plain_text
-from phasetop.monitor.analysis.probe_comparison import Measure, SavedProbe, Unit
-from phasetop.monitor.analysis.probe_statistics import spread
-from phasetop.monitor.text.probe_json import KIND, SCHEMA
+from phasetop.collectors.transport.http import parse_json
+from phasetop.collectors.transport.json_fields import MAX_ITEMS, amount, field, whole, words
+from phasetop.monitor.formats.stats import spread
+from phasetop.monitor.probe.results.comparison import ProbeMeasure, SavedProbe, Unit
+from phasetop.monitor.probe.text.as_json import KIND, SCHEMA
 
 _MOST_BYTES = 16 << 20
 _TEXT_SETUP = ("engine", "engine_version", "model", "precision", "hardware")
@@ -82,13 +82,13 @@ def load(path: str | Path) -> SavedProbe:
     return SavedProbe(_setup(saved), measures, words(saved, "time"), _caveats(saved))
 
 
-def _measure(entry: Any, file_name: str) -> Measure:
+def _measure(entry: Any, file_name: str) -> ProbeMeasure:
     label, unit, listed = words(entry, "label"), field(entry, "unit"), field(entry, "runs")
     values = [amount(each) for each in listed] if isinstance(listed, list) else []
     runs = spread(values)
     if label is None or unit not in get_args(Unit) or runs is None or None in values or 0 < runs.median < _SMALLEST:
         raise SavedProbeError(f"{file_name} is damaged: one of its measures cannot be read. Run the probe again.")
-    return Measure(label, unit, runs, amount(entry, "prompt_tokens"))
+    return ProbeMeasure(label, unit, runs, amount(entry, "prompt_tokens"))
 
 
 def _setup(saved: dict[str, Any]) -> dict[str, str | None]:

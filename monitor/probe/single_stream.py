@@ -2,10 +2,10 @@
 
 import random
 
-from phasetop.monitor.analysis.probe_sample import Content, Role, Sample, Tag
-from phasetop.monitor.analysis.probe_speeds import prefill_speed
 from phasetop.monitor.probe.prompts import Passage
-from phasetop.monitor.probe.session import Session
+from phasetop.monitor.probe.results.sample import Content, Role, Sample, Tag
+from phasetop.monitor.probe.results.speeds import prefill_speed
+from phasetop.monitor.probe.sender import RequestSender
 from phasetop.monitor.probe.sizing import Sized
 from phasetop.monitor.probe.warm_up import FEW_TOKENS, RUNS
 
@@ -18,7 +18,7 @@ LEAST_PROMPT = 48
 _CODE_PROMPT = 256
 
 
-def largest(session: Session, wanted: int, output_tokens: int, requests: float) -> int:
+def largest(session: RequestSender, wanted: int, output_tokens: int, requests: float) -> int:
     """The longest prompt, of `wanted` and its halves, that fits the context and can be afforded `requests` times."""
     pace, size = session.pace, wanted
     room = session.room(output_tokens)
@@ -27,13 +27,13 @@ def largest(session: Session, wanted: int, output_tokens: int, requests: float) 
     return min(size, room)
 
 
-def explain_size(session: Session, size: int, wanted: int, output_tokens: int) -> None:
+def explain_size(session: RequestSender, size: int, wanted: int, output_tokens: int) -> None:
     if size < 0.9 * wanted:
         limited = size >= 0.75 * session.room(output_tokens)
         session.note(f"Prompts were held to {size:,} tokens by {'the context' if limited else '--budget'}.")
 
 
-def quick(session: Session) -> None:
+def quick(session: RequestSender) -> None:
     last: tuple[Passage, int] | None = None
     size, output = _quick_shape(session)
     done = 0
@@ -67,7 +67,7 @@ def quick(session: Session) -> None:
         _decode_code(session, min(size, _CODE_PROMPT), output)
 
 
-def _quick_shape(session: Session) -> tuple[int, int]:
+def _quick_shape(session: RequestSender) -> tuple[int, int]:
     pace, code_runs = session.pace, RUNS if session.may_speculate() else 0
     fixed = session.prompt_tokens
     for wanted, output in [(fixed, each) for each in (128, 64, 32)] if fixed else QUICK_SHAPES:
@@ -79,7 +79,7 @@ def _quick_shape(session: Session) -> tuple[int, int]:
     return size, output
 
 
-def _repeat_cached(session: Session, passage: Passage, characters: int, size: int) -> None:
+def _repeat_cached(session: RequestSender, passage: Passage, characters: int, size: int) -> None:
     expected_s = session.pace.request_s(size, FEW_TOKENS)
     for ending in range(1, RUNS + 1):
         if not session.fits(expected_s if ending == 1 else 2 * expected_s):
@@ -90,7 +90,7 @@ def _repeat_cached(session: Session, passage: Passage, characters: int, size: in
             expected_s = sample.ended_s - sample.sent_s
 
 
-def _decode_code(session: Session, size: int, output: int) -> None:
+def _decode_code(session: RequestSender, size: int, output: int) -> None:
     content: Content = "code"
     for _ in range(RUNS):
         if size < LEAST_PROMPT or not session.fits(session.pace.request_s(size, output)):
@@ -100,7 +100,7 @@ def _decode_code(session: Session, size: int, output: int) -> None:
         session.ask(Tag("quick", "cold", size, content), sized)
 
 
-def prompt_sweep(session: Session) -> None:
+def prompt_sweep(session: RequestSender) -> None:
     def measure(size: int, share: float) -> Sample | None:
         session.announce(f"a prompt of {size:,} tokens", share)
         return session.ask(Tag("prompt", "cold", size), session.sizer.fit(session.passage(), size, FEW_TOKENS))
@@ -126,7 +126,7 @@ def prompt_sweep(session: Session) -> None:
                 measure(size, (run + index / len(reached)) / RUNS)
 
 
-def depth_sweep(session: Session) -> None:
+def depth_sweep(session: RequestSender) -> None:
     output = DEPTH_OUTPUT if session.fits(24 * session.pace.request_s(0, DEPTH_OUTPUT)) else DEPTH_OUTPUT // 2
     deepest = _deepest(session, output)
     depths = _depths(deepest)
@@ -152,7 +152,7 @@ def depth_sweep(session: Session) -> None:
         explain_size(session, reached, DEPTHS[-1], output)
 
 
-def _deepest(session: Session, output: int) -> int:
+def _deepest(session: RequestSender, output: int) -> int:
     pace, deepest = session.pace, min(DEPTHS[-1], session.room(output))
 
     def seconds(depths: list[int]) -> float:
@@ -169,7 +169,7 @@ def _depths(deepest: int) -> list[int]:
     return sorted({max(each, 64) for each in (min(DEPTHS[0], deepest // 8), deepest // 4, deepest // 2, deepest)})
 
 
-def cache_trial(session: Session) -> None:
+def cache_trial(session: RequestSender) -> None:
     # Cold and control cost a whole prefill each, and so does the repeat where nothing is cached.
     size, done = largest(session, CACHE_PREFIX, FEW_TOKENS, 2.5 * RUNS), 0
     for _ in range(2 * RUNS):
@@ -182,7 +182,7 @@ def cache_trial(session: Session) -> None:
         explain_size(session, size, CACHE_PREFIX, FEW_TOKENS)
 
 
-def _cache_round(session: Session, size: int, done: int) -> bool:
+def _cache_round(session: RequestSender, size: int, done: int) -> bool:
     passage = session.passage()
     cold = session.sizer.fit(passage, size, FEW_TOKENS)
     requests: tuple[tuple[Role, Sized], ...] = (

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from phasetop.collectors.readings.stream import Question
-from phasetop.monitor.analysis.probe_sample import Content
 from phasetop.monitor.probe.prompts import Passage
+from phasetop.monitor.probe.results.sample import Content
 
 _GUESSED_TOKENS_PER_CHAR: dict[Content, float] = {"prose": 0.24, "code": 0.32}
 _TOKENS_PER_CHAR_RANGE = (0.05, 2.0)

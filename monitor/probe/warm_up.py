@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from phasetop.collectors.readings.stream import Arrival
-from phasetop.monitor.analysis.probe_sample import Tag
-from phasetop.monitor.analysis.probe_speeds import shows_reload
 from phasetop.monitor.probe.prompts import sanity_question, tiny_question
-from phasetop.monitor.probe.session import LONGEST_LOAD_S, Session
+from phasetop.monitor.probe.results.sample import Tag
+from phasetop.monitor.probe.results.speeds import shows_reload
+from phasetop.monitor.probe.sender import LONGEST_LOAD_S, RequestSender
 
 # More than one, because a reasoning parser may swallow the first tokens.
 FEW_TOKENS = 4
@@ -20,7 +20,7 @@ PROMPT_TOKENS = _CALIBRATION_SIZES[0] + 5 * 64
 OUTPUT_TOKENS = _SANITY_TOKENS + _SANITY_TOKENS_TO_REASON + RUNS * FEW_TOKENS + _CALIBRATION_OUTPUT
 
 
-def warm_up(session: Session, must_load: bool) -> None:
+def warm_up(session: RequestSender, must_load: bool) -> None:
     """Starts the budget, once the model is in memory."""
     if must_load:
         session.start_budget(LONGEST_LOAD_S)
@@ -41,7 +41,7 @@ def warm_up(session: Session, must_load: bool) -> None:
     _calibrate(session)
 
 
-def _ask_sanity(session: Session, max_tokens: int) -> None:
+def _ask_sanity(session: RequestSender, max_tokens: int) -> None:
     most_s = _SANITY_SHARE * min(session.result.budget_s, 60)
 
     def has_time(arrivals: Sequence[Arrival]) -> bool:
@@ -54,7 +54,7 @@ def _ask_sanity(session: Session, max_tokens: int) -> None:
             return
 
 
-def _find_floor(session: Session) -> None:
+def _find_floor(session: RequestSender) -> None:
     for run in range(RUNS):
         if run and session.pace.floor_s * RUNS > session.time_left_s / 4:
             return
@@ -62,14 +62,14 @@ def _find_floor(session: Session) -> None:
         session.ask(Tag(session.test, "floor"), session.sizer.measure(tiny_question(FEW_TOKENS)))
 
 
-def _notice_reload(session: Session) -> None:
+def _notice_reload(session: RequestSender) -> None:
     """Options that another client loaded the model with cannot be seen, and lacking them makes Ollama reload it."""
     samples = session.result.samples
     if samples and session.result.load_s is None and shows_reload(samples[0], session.result.floor):
         session.result = replace(session.result, load_s=samples[0].timings.load_s, reloaded=True)
 
 
-def _calibrate(session: Session) -> None:
+def _calibrate(session: RequestSender) -> None:
     for _ in range(RUNS):
         pace, room = session.pace, session.room(_CALIBRATION_OUTPUT)
         affordable = (size for size in _CALIBRATION_SIZES if pace.wait_s(size) <= session.time_left_s / 4)

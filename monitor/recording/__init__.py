@@ -1,1 +1,1 @@
-"""Recordings: all that the analysis saw, so that it can see it again. docs/recording-format.md has the format."""
+"""Recordings: all that the analysis saw, so that it can see it again. See docs/reference/recording-format.md."""

@@ -1,9 +1,11 @@
 """What a recording holds, and its limits."""
 
 from dataclasses import dataclass
-from typing import get_args
 
-from phasetop.monitor.analysis.target import Event, TargetSetup
+from phasetop.collectors.readings.engine import EngineReading
+from phasetop.collectors.readings.hardware import HardwareReading
+from phasetop.collectors.readings.request import RequestReading
+from phasetop.monitor.pipeline import Event, Marker, ModelReading, ProbeEvent, SourceStarted, TargetSetup
 
 NAME = "phasetop-recording"
 VERSION = 1
@@ -17,7 +19,18 @@ LARGEST_NUMBER = 1e40
 LATEST_UNIX_TIME_S = 3e10  # the year 2920; every platform's calendar reaches it
 
 Entry = tuple[int | None, Event | TargetSetup]  # with the index of its target, or None for all of them
-TYPES: dict[str, type] = {kind.__name__: kind for kind in (TargetSetup, *get_args(Event))}
+# The names in the file. They, and the fields' names, are the format: a class may be renamed, these may not.
+TYPES: dict[str, type] = {
+    "TargetSetup": TargetSetup,
+    "EngineReading": EngineReading,
+    "RequestReading": RequestReading,
+    "HardwareReading": HardwareReading,
+    "ModelReading": ModelReading,
+    "SourceStarted": SourceStarted,
+    "ProbeEvent": ProbeEvent,
+    "Marker": Marker,
+}
+TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
 
 
 class RecordingError(Exception):
@@ -35,4 +48,4 @@ class Tick:
 
 def stream_of(index: int | None, value: object) -> tuple[int | None, str, object]:
     """An entry is stored as its difference from the last one of the same stream."""
-    return index, type(value).__name__, getattr(value, "source", None)
+    return index, TYPE_NAMES[type(value)], getattr(value, "source", None)

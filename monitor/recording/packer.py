@@ -5,8 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.analysis.target import Event, ModelReading, ProbeEvent, SourceStarted, TargetSetup
+from phasetop.monitor.pipeline import Event, ModelReading, ProbeEvent, SourceStarted, TargetSetup
 from phasetop.monitor.recording import codec
 from phasetop.monitor.recording.format import (
     GZIP,
@@ -19,6 +18,7 @@ from phasetop.monitor.recording.format import (
     stream_of,
 )
 from phasetop.monitor.recording.privacy import shareable
+from phasetop.monitor.snapshot.server import Snapshot
 
 SEGMENT_TICKS = 120
 _SEGMENT_BYTES = 4 << 20

@@ -6,11 +6,11 @@ import time
 from collections import deque
 from pathlib import Path
 
-from phasetop.monitor.analysis import timeline
-from phasetop.monitor.analysis.snapshot import Snapshot
 from phasetop.monitor.recording.format import RecordingError
 from phasetop.monitor.recording.reader import Bookmark, Recording
 from phasetop.monitor.recording.rerun import Moment, moments
+from phasetop.monitor.serving import timeline
+from phasetop.monitor.snapshot.server import Snapshot
 
 _KEPT_SNAPSHOTS = 900  # over all targets, so that stepping back is instant
 _LEAD_IN_SNAPSHOTS = 2400  # over all targets: the most that a far seek analyses to fill the charts

@@ -5,8 +5,8 @@ import zlib
 from dataclasses import replace
 
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
-from phasetop.monitor.analysis.target import Event, ModelReading
-from phasetop.monitor.text.paths import without_folders
+from phasetop.monitor.formats.paths import without_folders
+from phasetop.monitor.pipeline import Event, ModelReading
 
 
 def shareable(event: Event) -> Event:

@@ -17,6 +17,7 @@ from phasetop.monitor.recording.format import (
     LATEST_UNIX_TIME_S,
     MAX_LINE_BYTES,
     NAME,
+    TYPE_NAMES,
     TYPES,
     VERSION,
     Entry,
@@ -171,7 +172,7 @@ def _entries(events: Any, last: dict[object, object] | None) -> tuple[Entry, ...
         if kind is None:  # from a later phasetop
             continue
         fields = dict(event["fields"])
-        before = None if last is None else last.get((index, kind.__name__, fields.get("source")))
+        before = None if last is None else last.get((index, TYPE_NAMES[kind], fields.get("source")))
         value = codec.decode(kind, fields, before)
         if last is not None:
             last[stream_of(index, value)] = value

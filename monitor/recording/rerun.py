@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.analysis.target import TargetAnalysis, TargetSetup
+from phasetop.monitor.pipeline import TargetAnalysis, TargetSetup
 from phasetop.monitor.recording.format import MAX_TARGETS, RecordingError, Tick
 from phasetop.monitor.recording.reader import Bookmark, Recording
+from phasetop.monitor.snapshot.server import Snapshot
 
 # What values of the right types can still do to arithmetic that trusts the collectors.
 _IMPOSSIBLE = (ArithmeticError, LookupError, ValueError, TypeError)

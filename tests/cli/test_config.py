@@ -2,8 +2,8 @@ import argparse
 
 import pytest
 
-from phasetop.cli.config import load_config
-from phasetop.cli.settings import UsageError
+from phasetop.cli.options.config import load_config
+from phasetop.cli.options.settings import UsageError
 
 CLEAN = """window: 30
 api_key: "0123"

@@ -17,7 +17,7 @@ import pytest
 
 from bench.engines import PHASETOP
 from phasetop.cli.main import main
-from tests.cli.test_watch import vllm_routes
+from tests.cli.commands.test_watch import vllm_routes
 from tests.servers import http_server
 
 PATIENCE_S = 60

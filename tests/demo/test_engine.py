@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from bench.virtual import VirtualEndpoint
 from phasetop.collectors.engines.source import EngineSource
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.demo.settings import Card, Model
-from phasetop.demo.virtual import VirtualEndpoint
 from tests.demo.client import CHAT, ask, chat_body, idle, passage, read_answer
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from bench.virtual import VirtualEndpoint
 from phasetop.collectors.engines.source import EngineSource
-from phasetop.demo.virtual import VirtualEndpoint
 from tests.demo.client import CHAT, ask, chat_body, idle, passage, read_answer
 
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from phasetop.collectors.address import parse_address
 from phasetop.collectors.engines.source import EngineSource
-from phasetop.collectors.http import Endpoint, TransportError
+from phasetop.collectors.transport.address import parse_address
+from phasetop.collectors.transport.http import Endpoint, TransportError
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.demo.server import DemoServer
 from tests.demo.client import CHAT, ask, chat_body, idle

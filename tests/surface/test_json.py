@@ -7,10 +7,10 @@ from pytest import approx
 
 from bench import captures
 from phasetop.cli.main import main
-from phasetop.monitor.diagnosis.visit import Visit
-from phasetop.monitor.text import doctor
-from phasetop.monitor.text.probe_json import probe_json
-from phasetop.monitor.text.snapshot_json import snapshot_json
+from phasetop.monitor.diagnosis.summary import DiagnosisSummary
+from phasetop.monitor.output import doctor
+from phasetop.monitor.output.snapshot_json import snapshot_json
+from phasetop.monitor.probe.text.as_json import probe_json
 from tests.monitor.probe.scripted import Scripted as ScriptedProbe
 from tests.monitor.probe.simulated import Simulated as SimulatedProbe
 from tests.monitor.recording.runs import EPOCH_S, Run, Scripted, record_script, sweep
@@ -104,7 +104,7 @@ def test_the_figures_of_watch_are_those_worked_out_on_paper():
 
 def test_doctor(golden):
     first, *later = simulated("queueing")
-    visit = Visit(first)
+    visit = DiagnosisSummary(first)
     for snapshot in later:
         visit.add(snapshot)
     report = doctor.Report(visit.summary(), visit.watched_s, visit.was_idle)

@@ -4,10 +4,10 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 
-from phasetop.monitor.analysis.limits import LimitWatch
-from phasetop.monitor.analysis.limits_language import parse_limit
-from phasetop.monitor.exporter import Exporter
-from phasetop.monitor.text.snapshot_json import snapshot_json
+from phasetop.monitor.limits.parse import parse_limit
+from phasetop.monitor.limits.watch import LimitWatch
+from phasetop.monitor.output.exporter import Exporter
+from phasetop.monitor.output.snapshot_json import snapshot_json
 from tests.surface.test_json import simulated
 
 

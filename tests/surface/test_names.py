@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from phasetop.cli.commands import COMMANDS
+from phasetop.cli.commands.table import COMMANDS
 from phasetop.cli.main import main
-from phasetop.cli.settings import OPTIONS, Settings
+from phasetop.cli.options.settings import OPTIONS, Settings
 from phasetop.collectors.readings.engine import ENGINE_NAMES
-from phasetop.monitor.analysis.limits_language import MEASURES, STATES
 from phasetop.monitor.diagnosis.rules.table import RULES
+from phasetop.monitor.limits.parse import MEASURES, STATES
 
 
 def test_flags(golden, capsys):

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from bench import captures
 from bench.simulated import Simulated
-from phasetop.collectors.http import TransportError
+from phasetop.collectors.transport.http import TransportError
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.themes.glyphs import UNICODE
 from phasetop.themes.palettes import BUILT_IN
+from phasetop.widgets.draw.painting import Painter
 from phasetop.widgets.feeds import Update
 from phasetop.widgets.frame import frame
-from phasetop.widgets.painting import Painter
 from phasetop.widgets.state import State
 from tests.collectors.engines import test_vllm
 from tests.servers import Watched, models

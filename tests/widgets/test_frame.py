@@ -5,12 +5,12 @@ import pytest
 from rich.cells import cell_len
 
 from bench import captures
-from phasetop.monitor.text import numbers
+from phasetop.monitor.formats import numbers
 from phasetop.themes.glyphs import ASCII, CONSOLE, UNICODE
 from phasetop.themes.palettes import BUILT_IN, NO_COLOUR
+from phasetop.widgets.draw.painting import Painter
 from phasetop.widgets.feeds import Update
 from phasetop.widgets.frame import frame
-from phasetop.widgets.painting import Painter
 from phasetop.widgets.state import State
 from tests.widgets.screens import FLEETS, gone_down, screen, simulated, vllm
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from phasetop.widgets.feeds import Update
 from phasetop.widgets.frame import frame
-from phasetop.widgets.probing import ProbeRun
+from phasetop.widgets.pages.probe_run import ProbeRun
 from phasetop.widgets.state import State
 from tests.monitor.probe.scripted import Scripted
 from tests.widgets.screens import as_text

@@ -1,10 +1,10 @@
 """Where the wait goes, what is wrong, what is not, and what could not be checked."""
 
-from phasetop.monitor.text import numbers
-from phasetop.widgets.drawing import bar
+from phasetop.monitor.formats import numbers
+from phasetop.widgets.draw.boxes import bar
+from phasetop.widgets.draw.rows import Row, wrap
 from phasetop.widgets.panels.findings import episode_rows, finding_rows
-from phasetop.widgets.rows import Row, wrap
-from phasetop.widgets.view import View
+from phasetop.widgets.panels.view import View
 
 _ROLES = {"queue": "queue", "prefill": "prefill", "decode": "decode", "thinking": "accent"}
 

@@ -1,8 +1,8 @@
 """The glossary: a list of terms beside the chosen one's text."""
 
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.text.glossary import TERMS
-from phasetop.widgets.rows import Row, clip, fill, wrap
+from phasetop.monitor.glossary.lookup import TERMS
+from phasetop.monitor.snapshot.server import Snapshot
+from phasetop.widgets.draw.rows import Row, clip, fill, wrap
 
 _LIST_WIDTH, _TEXT_WIDTH = 28, 90
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from phasetop.monitor.analysis.fleet import fleet_totals, odd_one_out, replica_rows
-from phasetop.monitor.analysis.headline import HEADLINE
-from phasetop.monitor.analysis.snapshot import Snapshot
-from phasetop.monitor.text import numbers
-from phasetop.monitor.text.phrases import figure
-from phasetop.widgets.rows import Row, clip, joined, table
-from phasetop.widgets.verdict import verdict_of
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.serving.fleet import fleet_totals, odd_one_out, replica_rows
+from phasetop.monitor.snapshot.figures import HEADLINE
+from phasetop.monitor.snapshot.phrases import figure
+from phasetop.monitor.snapshot.server import Snapshot
+from phasetop.widgets.draw.rows import Row, clip, joined, table
+from phasetop.widgets.panels.verdict import verdict_of
 
 # The heading, the figure's JSON name, its format, and the least width of screen that shows it.
 _COLUMNS: tuple[tuple[str, str, Callable[[float | None], str], int], ...] = (

@@ -1,11 +1,11 @@
 """Every device, with its history."""
 
-from phasetop.monitor.analysis.hardware_view import DeviceView
-from phasetop.monitor.text import numbers
-from phasetop.monitor.text.phrases import NOT_LOCAL, describe_throttle
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.hardware import DeviceView
+from phasetop.monitor.snapshot.phrases import NOT_LOCAL, describe_throttle
+from phasetop.widgets.draw.rows import Row, beside, fill, gap, shares, spread, wrap
 from phasetop.widgets.panels.device import SERIES, device_chart, device_facts
-from phasetop.widgets.rows import Row, beside, fill, gap, shares, spread, wrap
-from phasetop.widgets.view import SEVERITIES, View
+from phasetop.widgets.panels.view import SEVERITIES, View
 
 _FACTS_ROWS = 9
 _LEAST_CHART_WIDTH = 34

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from phasetop.monitor.text import numbers
-from phasetop.widgets.drawing import Panel, boxed
+from phasetop.monitor.formats import numbers
+from phasetop.widgets.draw.boxes import Panel, boxed
+from phasetop.widgets.draw.rows import Row, beside, dimmed, joined, shares
 from phasetop.widgets.panels.bandwidth import bandwidth_panel
 from phasetop.widgets.panels.cache import cache_panel
 from phasetop.widgets.panels.device import device_panel, throttling_rows
@@ -12,8 +13,7 @@ from phasetop.widgets.panels.findings import findings_panel
 from phasetop.widgets.panels.latency import latency_panel
 from phasetop.widgets.panels.phase import phase_panel
 from phasetop.widgets.panels.requests import requests_panel
-from phasetop.widgets.rows import Row, beside, dimmed, joined, shares
-from phasetop.widgets.view import View
+from phasetop.widgets.panels.view import View
 
 Draw = Callable[[View, int, int], Panel]
 

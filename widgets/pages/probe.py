@@ -1,11 +1,11 @@
 """The probe: its tests, their cost, live progress, and the results so far."""
 
 from phasetop.monitor.probe.runner import TESTS
-from phasetop.monitor.text.probe_sections import Chart, Section, sections
+from phasetop.monitor.probe.text.sections import Chart, Section, sections
 from phasetop.themes.glyphs import Glyphs
-from phasetop.widgets.drawing import bar
-from phasetop.widgets.probing import ProbeRun
-from phasetop.widgets.rows import Row, table, wrap
+from phasetop.widgets.draw.boxes import bar
+from phasetop.widgets.draw.rows import Row, table, wrap
+from phasetop.widgets.pages.probe_run import ProbeRun
 
 _LONGEST_BAR = 70
 

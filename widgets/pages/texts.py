@@ -1,6 +1,6 @@
 """The pages that are mostly words: help, and the welcome when no server is found."""
 
-from phasetop.widgets.rows import Row, wrap
+from phasetop.widgets.draw.rows import Row, wrap
 
 _KEYS = (
     ("p", "probe the server with calibrated prompts"),

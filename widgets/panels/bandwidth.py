@@ -2,12 +2,12 @@
 
 from operator import attrgetter
 
-from phasetop.monitor.analysis.bandwidth_view import BandwidthView
-from phasetop.monitor.text import numbers
-from phasetop.widgets.charts import chart
-from phasetop.widgets.drawing import Panel, bar
-from phasetop.widgets.rows import Row, fill, first_fitting, joined, width_of, wrap
-from phasetop.widgets.view import View, ago
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.bandwidth import BandwidthView
+from phasetop.widgets.draw.boxes import Panel, bar
+from phasetop.widgets.draw.charts import chart
+from phasetop.widgets.draw.rows import Row, fill, first_fitting, joined, width_of, wrap
+from phasetop.widgets.panels.view import View, ago
 
 _LEAST_CHART = 3
 

@@ -2,11 +2,11 @@
 
 from operator import attrgetter
 
-from phasetop.monitor.text import numbers
-from phasetop.widgets.charts import chart
-from phasetop.widgets.drawing import Panel, bar
-from phasetop.widgets.rows import Row, dimmed, fill, joined
-from phasetop.widgets.view import View, ago
+from phasetop.monitor.formats import numbers
+from phasetop.widgets.draw.boxes import Panel, bar
+from phasetop.widgets.draw.charts import chart
+from phasetop.widgets.draw.rows import Row, dimmed, fill, joined
+from phasetop.widgets.panels.view import View, ago
 
 _NEARLY_FULL = 0.9
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from phasetop.monitor.analysis.hardware_view import DeviceView, HardwareView
-from phasetop.monitor.analysis.snapshot import Point
-from phasetop.monitor.text import numbers
-from phasetop.monitor.text.phrases import describe_devices, throttle_summary
-from phasetop.widgets.charts import chart
-from phasetop.widgets.drawing import Panel, bar
-from phasetop.widgets.rows import Row, beside, dimmed, fill, first_fitting, joined, shares, spread, width_of, wrap
-from phasetop.widgets.view import SEVERITIES, View, ago
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView
+from phasetop.monitor.snapshot.phrases import describe_devices, throttle_summary
+from phasetop.monitor.snapshot.server import ChartPoint
+from phasetop.widgets.draw.boxes import Panel, bar
+from phasetop.widgets.draw.charts import chart
+from phasetop.widgets.draw.rows import Row, beside, dimmed, fill, first_fitting, joined, shares, spread, width_of, wrap
+from phasetop.widgets.panels.view import SEVERITIES, View, ago
 
 _CHART_LABEL = 5
 # A label, the field of DevicePoint, and the scale's format.
@@ -77,7 +77,7 @@ def device_facts(view: View, device: DeviceView, width: int) -> list[Row]:
 def device_chart(view: View, device: DeviceView, name: str, width: int, height: int) -> list[Row]:
     field, label = SERIES[name]
 
-    def value_of(point: Point) -> float | None:
+    def value_of(point: ChartPoint) -> float | None:
         return next((getattr(each, field) for each in point.devices if each.key == device.key), None)
 
     top = {"busy": 1.0, "power": device.power_limit_watts, "temp": 100.0, "clock": device.max_clock_hz}[name]

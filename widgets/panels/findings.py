@@ -1,10 +1,10 @@
 """The findings, in full on their own page and in brief on a wide dashboard."""
 
-from phasetop.monitor.analysis.findings import Finding
-from phasetop.monitor.text import numbers
-from phasetop.widgets.drawing import Panel
-from phasetop.widgets.rows import Row, wrap
-from phasetop.widgets.view import SEVERITIES, View, ago
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.findings import Finding
+from phasetop.widgets.draw.boxes import Panel
+from phasetop.widgets.draw.rows import Row, wrap
+from phasetop.widgets.panels.view import SEVERITIES, View, ago
 
 
 def findings_panel(view: View, width: int, height: int) -> Panel:

@@ -2,12 +2,12 @@
 
 from operator import attrgetter
 
-from phasetop.monitor.analysis.snapshot import Figures, Latency
-from phasetop.monitor.text import numbers
-from phasetop.widgets.charts import chart
-from phasetop.widgets.drawing import Panel, stacked_bar
-from phasetop.widgets.rows import Row, beside, dimmed, fill, first_fitting, joined, shares, spread
-from phasetop.widgets.view import View, ago
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.server import Figures, Latency
+from phasetop.widgets.draw.boxes import Panel, stacked_bar
+from phasetop.widgets.draw.charts import chart
+from phasetop.widgets.draw.rows import Row, beside, dimmed, fill, first_fitting, joined, shares, spread
+from phasetop.widgets.panels.view import View, ago
 
 _CHART_LABEL = 5
 

@@ -2,11 +2,11 @@
 
 from operator import attrgetter
 
-from phasetop.monitor.text import numbers
-from phasetop.widgets.charts import AXIS, chart, with_marks
-from phasetop.widgets.drawing import Panel, big_digits, stacked_bar
-from phasetop.widgets.rows import Row, beside, dimmed, fill, gap, joined, right_aligned, shares, width_of
-from phasetop.widgets.view import View, ago
+from phasetop.monitor.formats import numbers
+from phasetop.widgets.draw.boxes import Panel, big_digits, stacked_bar
+from phasetop.widgets.draw.charts import AXIS, chart, with_marks
+from phasetop.widgets.draw.rows import Row, beside, dimmed, fill, gap, joined, right_aligned, shares, width_of
+from phasetop.widgets.panels.view import View, ago
 
 _LABEL = 21
 _BIG_FROM = 4  # rows for each phase

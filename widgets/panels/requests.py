@@ -2,12 +2,12 @@
 
 from operator import attrgetter
 
-from phasetop.monitor.analysis.snapshot import Slot
-from phasetop.monitor.text import numbers
-from phasetop.widgets.charts import chart
-from phasetop.widgets.drawing import Panel, bar
-from phasetop.widgets.rows import Row, beside, fill, joined, shares, table
-from phasetop.widgets.view import View
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.server import Slot
+from phasetop.widgets.draw.boxes import Panel, bar
+from phasetop.widgets.draw.charts import chart
+from phasetop.widgets.draw.rows import Row, beside, fill, joined, shares, table
+from phasetop.widgets.panels.view import View
 
 _CHART_LABEL = 8
 

@@ -1,8 +1,8 @@
 """A prefix cache that should be saving work, and is not."""
 
-from phasetop.monitor.diagnosis.case import CLEAR, Case, Outcome, Unchecked
-from phasetop.monitor.diagnosis.prompt_patterns import Pattern
-from phasetop.monitor.text.numbers import count, duration, number
+from phasetop.monitor.diagnosis.context import CLEAR, Outcome, RuleContext, Unchecked
+from phasetop.monitor.diagnosis.history.prompt_patterns import Pattern
+from phasetop.monitor.formats.numbers import count, duration, number
 
 _NOTICED_S = 0.4  # of needless prefill in each turn
 _SHOWN_S = 30.0  # after the last such prompt: an agent thinks between its turns
@@ -10,7 +10,7 @@ _LISTED = 5
 _TOO_FEW = "So few prompts could grow like this by chance. Watch a few more turns to be sure."
 
 
-def cache_defeated(case: Case) -> Outcome:
+def cache_defeated(case: RuleContext) -> Outcome:
     snapshot, log = case.snapshot, case.trail.prompts
     if snapshot.total.prompt_tokens_computed is None:
         return Unchecked("the server does not count prompt tokens") if case.active else None
@@ -44,13 +44,13 @@ def cache_defeated(case: Case) -> Outcome:
     )
 
 
-def _is_costly(case: Case, tokens: float, prefill_s: float) -> bool:
+def _is_costly(case: RuleContext, tokens: float, prefill_s: float) -> bool:
     """A mere suspicion is worth a line only where prefill is what people wait for."""
     share = case.now.prefill_share if case.now.prefill_share is not None else case.snapshot.total.prefill_share
     return (share or 0.0) >= 0.5 and (prefill_s >= 1 or tokens >= 2048) and not case.trail.queue.beats
 
 
-def _no_pattern(case: Case) -> Outcome:
+def _no_pattern(case: RuleContext) -> Outcome:
     latest = list(case.trail.prompts.prompts)[-3:]
     if len(latest) < 3:
         return Unchecked("it takes several prompts to tell")

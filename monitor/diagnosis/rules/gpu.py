@@ -1,9 +1,9 @@
 """A GPU that is slowed, shared or badly connected."""
 
-from phasetop.monitor.analysis.hardware_view import DeviceView, Severity, Throttle
-from phasetop.monitor.analysis.layout import PCIE_LANE_BYTES_PER_S
-from phasetop.monitor.diagnosis.case import CLEAR, NO_HARDWARE, Case, Outcome, Unchecked, throttle_of
-from phasetop.monitor.text.numbers import GIB, gibibytes, gigabytes, number, percent
+from phasetop.monitor.diagnosis.context import CLEAR, NO_HARDWARE, Outcome, RuleContext, Unchecked, throttle_of
+from phasetop.monitor.formats.numbers import GIB, gibibytes, gigabytes, number, percent
+from phasetop.monitor.roofline.layout import PCIE_LANE_BYTES_PER_S
+from phasetop.monitor.snapshot.hardware import DeviceView, Severity, Throttle
 
 _HEAT = frozenset({"thermal", "hardware_thermal", "hotspot_thermal", "thermal_pressure"})
 _POWER = frozenset({"power_cap", "current_limit", "power_brake", "hardware_slowdown"})
@@ -22,11 +22,11 @@ def _clock(device: DeviceView) -> str | None:
     return f"It runs at {number(device.clock_hz / 1e6)}{most} MHz{power}{heat}."
 
 
-def _which(case: Case, device: DeviceView) -> str:
+def _which(case: RuleContext, device: DeviceView) -> str:
     return "CPU" if device.kind == "cpu" else f"GPU {device.index}" if len(case.gpus) > 1 else "GPU"
 
 
-def throttled(case: Case) -> Outcome:
+def throttled(case: RuleContext) -> Outcome:
     devices = case.gpus or ([case.host] if case.host and case.on_cpu else [])
     if not devices:
         return NO_HARDWARE
@@ -61,7 +61,7 @@ def throttled(case: Case) -> Outcome:
     )
 
 
-def _throttle_severity(case: Case, throttle: Throttle) -> Severity:
+def _throttle_severity(case: RuleContext, throttle: Throttle) -> Severity:
     lost = throttle.clock_lost_share
     if case.is_slow and (lost is None or lost >= _SOME_CLOCK):
         return "critical" if throttle.severity == "critical" else "warning"
@@ -71,7 +71,7 @@ def _throttle_severity(case: Case, throttle: Throttle) -> Severity:
     return "warning" if unchosen and lasting and (lost or 0.0) >= _MUCH_CLOCK else "info"
 
 
-def clocks_stuck(case: Case) -> Outcome:
+def clocks_stuck(case: RuleContext) -> Outcome:
     if not case.gpus:
         return None if case.on_cpu else NO_HARDWARE
     for gpu in case.gpus:
@@ -87,7 +87,7 @@ def clocks_stuck(case: Case) -> Outcome:
     return CLEAR if all(gpu.clock_hz for gpu in case.gpus) else Unchecked("the driver does not report the clock")
 
 
-def gpu_shared(case: Case) -> Outcome:
+def gpu_shared(case: RuleContext) -> Outcome:
     if not case.gpus:
         return None if case.on_cpu else NO_HARDWARE
     others = [process for gpu in case.gpus for process in gpu.other_processes]
@@ -116,7 +116,7 @@ def gpu_shared(case: Case) -> Outcome:
     )
 
 
-def slow_gpu_link(case: Case) -> Outcome:
+def slow_gpu_link(case: RuleContext) -> Outcome:
     launch = case.launch
     # Under a layer split only one activation crosses the link for each token.
     chatty = (launch.tensor_parallel or 1) > 1 or launch.split_mode in ("row", "tensor")

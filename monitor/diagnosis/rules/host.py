@@ -2,10 +2,19 @@
 
 import math
 
-from phasetop.monitor.analysis.hardware_view import HostLoad
-from phasetop.monitor.diagnosis.case import CLEAR, NO_HARDWARE, NO_HOST, Case, Outcome, Unchecked, counted, throttle_of
-from phasetop.monitor.text import numbers
-from phasetop.monitor.text.numbers import number, percent
+from phasetop.monitor.diagnosis.context import (
+    CLEAR,
+    NO_HARDWARE,
+    NO_HOST,
+    Outcome,
+    RuleContext,
+    Unchecked,
+    counted,
+    throttle_of,
+)
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.formats.numbers import number, percent
+from phasetop.monitor.snapshot.hardware import HostLoad
 
 _RIVAL_CORES = 0.4
 _LEAST_SERVER_CORES = 0.2  # a proxy in front of the engine uses less
@@ -21,12 +30,12 @@ def _best_threads(load: HostLoad) -> int:
     return max(math.floor(min(_usable_cores(load), load.physical_cores or load.cores)), 1)
 
 
-def _computes_on_cpu(case: Case) -> bool:
+def _computes_on_cpu(case: RuleContext) -> bool:
     """With every layer on the GPU, spare threads sleep."""
     return case.on_cpu or (case.server_cores or 0.0) > 1.5
 
 
-def thread_count(case: Case) -> Outcome:
+def thread_count(case: RuleContext) -> Outcome:
     load = case.host_load
     if load is None or load.server_cores is None:
         return NO_HOST if case.gpus else NO_HARDWARE
@@ -65,7 +74,7 @@ def thread_count(case: Case) -> Outcome:
     )
 
 
-def _too_few_threads(case: Case, load: HostLoad) -> Outcome:
+def _too_few_threads(case: RuleContext, load: HostLoad) -> Outcome:
     threads, best = case.launch.threads, _best_threads(load)
     if not threads or not case.on_cpu or best < 3 * threads or (load.server_cores or 0.0) < 0.8 * threads:
         return None
@@ -81,7 +90,7 @@ def _too_few_threads(case: Case, load: HostLoad) -> Outcome:
     )
 
 
-def cpu_contention(case: Case) -> Outcome:
+def cpu_contention(case: RuleContext) -> Outcome:
     load = case.host_load
     if load is None or load.server_cores is None:
         return NO_HOST if case.gpus else NO_HARDWARE
@@ -109,7 +118,7 @@ def cpu_contention(case: Case) -> Outcome:
     )
 
 
-def paging(case: Case) -> Outcome:
+def paging(case: RuleContext) -> Outcome:
     load = case.host_load
     if load is None or case.host is None:
         return NO_HOST if case.gpus else NO_HARDWARE

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from phasetop.collectors.readings.model import ModelShape
-from phasetop.monitor.analysis import roofline
-from phasetop.monitor.analysis.hardware_view import DeviceView, HardwareView, Severity
-from phasetop.monitor.diagnosis.case import CLEAR, NO_HARDWARE, Case, Outcome, gain
+from phasetop.monitor.diagnosis.context import CLEAR, NO_HARDWARE, Outcome, RuleContext, gain
 from phasetop.monitor.diagnosis.what_if import healthy_tokens_per_s
-from phasetop.monitor.text.numbers import GIB, count, gibibytes, number, percent
-from phasetop.monitor.text.phrases import describe_devices
+from phasetop.monitor.formats.numbers import GIB, count, gibibytes, number, percent
+from phasetop.monitor.roofline import step_cost as roofline
+from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView, Severity
+from phasetop.monitor.snapshot.phrases import describe_devices
 
 _LEAST_OFFLOAD = 0.02
 _IDLE_GPU = 0.1
@@ -16,7 +16,7 @@ _CPU_AT_WORK_CORES = 0.6
 _FULL_VRAM = 0.95
 
 
-def _model_bytes(case: Case) -> float | None:
+def _model_bytes(case: RuleContext) -> float | None:
     """What must be in the GPU's memory. The input embedding may stay in RAM at no cost."""
     shape, info = case.snapshot.shape, case.snapshot.info
     if shape and not shape.rough and not shape.precision_assumed:
@@ -30,7 +30,7 @@ def _held_bytes(gpus: list[DeviceView]) -> float | None:
     return None if None in sizes or any(gpu.memory_is_shared for gpu in gpus) else sum(filter(None, sizes))
 
 
-def gpu_unused(case: Case) -> Outcome:
+def gpu_unused(case: RuleContext) -> Outcome:
     info, hardware = case.snapshot.info, case.snapshot.hardware
     # A laptop's display chip is no place for a model.
     gpus = [gpu for gpu in case.all_gpus if not gpu.memory_is_shared or gpu.ceiling_bytes_per_s]
@@ -71,7 +71,7 @@ def gpu_unused(case: Case) -> Outcome:
     )
 
 
-def _offloaded(case: Case) -> tuple[float, str, str] | None:
+def _offloaded(case: RuleContext) -> tuple[float, str, str] | None:
     """The share of the model in RAM, how that is known, and the advice that fits."""
     launch, shape, info = case.launch, case.snapshot.shape, case.snapshot.info
     if info and info.gpu_share is not None:
@@ -100,7 +100,7 @@ def _layers_share(shape: ModelShape, layers: int) -> float:
     return in_ram / roofline.stored_weight_bytes(shape)
 
 
-def cpu_offload(case: Case) -> Outcome:
+def cpu_offload(case: RuleContext) -> Outcome:
     found = None if case.on_cpu and not (case.snapshot.info and case.snapshot.info.gpu_share) else _offloaded(case)
     if found is None:
         return NO_HARDWARE if case.active and not case.on_cpu else None
@@ -113,7 +113,7 @@ def cpu_offload(case: Case) -> Outcome:
     speed, expected = case.step_tokens_per_s, healthy_tokens_per_s(case)
     unified = bool(case.gpus) and all(gpu.memory_is_shared for gpu in case.gpus)
     # A server that reports no activity cannot be seen to be idle, and RAM is always the slower place.
-    in_use = case.active or case.blind
+    in_use = case.active or case.has_no_metrics
     harmful = speed < 0.8 * expected if speed and expected else in_use and share >= 0.05 and not unified
     severity: Severity = "warning" if harmful else "info"
     known = share < 1.0
@@ -141,7 +141,7 @@ def cpu_offload(case: Case) -> Outcome:
     )
 
 
-def _deliberate_offload(case: Case) -> Outcome:
+def _deliberate_offload(case: RuleContext) -> Outcome:
     shape, launch = case.snapshot.shape, case.launch
     experts = bool(launch.cpu_moe_layers) and (shape is None or bool(shape.experts))
     if not (experts or launch.kv_in_ram) or not case.gpus:
@@ -157,7 +157,7 @@ def _deliberate_offload(case: Case) -> Outcome:
     )
 
 
-def vram_spill(case: Case) -> Outcome:
+def vram_spill(case: RuleContext) -> Outcome:
     gpus = [gpu for gpu in case.gpus if not gpu.memory_is_shared]
     if not gpus:
         return NO_HARDWARE if case.host is None and not case.gpus else None

@@ -1,8 +1,8 @@
 """Decode speed set against the roofline: why it is low, or why it can go no higher."""
 
-from phasetop.monitor.analysis.hardware_view import Severity
-from phasetop.monitor.diagnosis.case import CLEAR, NO_ROOFLINE, Case, Outcome, Unchecked, band_text, gain
-from phasetop.monitor.text.numbers import count, gigabytes, number, percent, size
+from phasetop.monitor.diagnosis.context import CLEAR, NO_ROOFLINE, Outcome, RuleContext, Unchecked, band_text, gain
+from phasetop.monitor.formats.numbers import count, gigabytes, number, percent, size
+from phasetop.monitor.snapshot.hardware import Severity
 
 _FAR_BELOW = 0.6  # of the healthy band's lower edge
 _SLOW_KV_TYPES = frozenset({"q4_1", "q5_0", "q5_1"})
@@ -12,11 +12,11 @@ _LONG_CONTEXT_TOKENS, _KV_SHARE = 8192, 0.25
 _POOR_YIELD = 1.15  # tokens a step
 
 
-def _speculates(case: Case) -> bool:
+def _speculates(case: RuleContext) -> bool:
     return case.launch.speculative or bool(case.now.drafted_per_step) or (case.now.tokens_per_step or 1.0) > 1.1
 
 
-def _known_slow_path(case: Case) -> tuple[str, str, str] | None:
+def _known_slow_path(case: RuleContext) -> tuple[str, str, str] | None:
     """The advice that fits, a few words, and a sentence."""
     launch, devices = case.launch, case.snapshot.hardware.serving
     nvidia = any("NVIDIA" in f"{each.name} {each.hardware_class}" for each in devices)
@@ -31,7 +31,7 @@ def _known_slow_path(case: Case) -> tuple[str, str, str] | None:
     return None
 
 
-def slow_kernels(case: Case) -> Outcome:
+def slow_kernels(case: RuleContext) -> Outcome:
     path = _known_slow_path(case)
     if case.band is None or case.utilisation is None:
         if path and case.utilisation is not None and case.utilisation < 0.2:
@@ -57,7 +57,7 @@ def slow_kernels(case: Case) -> Outcome:
     )
 
 
-def eager_mode(case: Case) -> Outcome:
+def eager_mode(case: RuleContext) -> Outcome:
     if not any(device.kind == "gpu" for device in case.snapshot.hardware.serving):
         return None
     if not case.launch.eager:
@@ -82,7 +82,7 @@ def eager_mode(case: Case) -> Outcome:
     )
 
 
-def speculation_not_paying(case: Case) -> Outcome:
+def speculation_not_paying(case: RuleContext) -> Outcome:
     now, view = case.now, case.snapshot.bandwidth
     if not _speculates(case):
         return None
@@ -115,7 +115,7 @@ def speculation_not_paying(case: Case) -> Outcome:
     )
 
 
-def long_context(case: Case) -> Outcome:
+def long_context(case: RuleContext) -> Outcome:
     view, now, speed = case.snapshot.bandwidth, case.now, case.step_tokens_per_s
     if view.kv_bytes is None or not view.weight_bytes or now.context_tokens is None:
         return Unchecked("the context in use, or the model's KV size, is not known")
@@ -136,7 +136,7 @@ def long_context(case: Case) -> Outcome:
     )
 
 
-def at_ceiling(case: Case) -> Outcome:
+def at_ceiling(case: RuleContext) -> Outcome:
     snapshot, now, speed = case.snapshot, case.now, case.step_tokens_per_s
     view, shape = snapshot.bandwidth, snapshot.shape
     if case.utilisation is None or speed is None or shape is None or shape.rough or _speculates(case):

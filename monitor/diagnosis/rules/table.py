@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from phasetop.monitor.diagnosis.case import Case, Outcome
-from phasetop.monitor.diagnosis.rules import cache, course, gpu, host, placement, speed, traffic
+from phasetop.monitor.diagnosis.context import Outcome, RuleContext
+from phasetop.monitor.diagnosis.rules import cache, gpu, host, placement, speed, traffic
+from phasetop.monitor.diagnosis.rules import over_time as course
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    check: Callable[[Case], Outcome]
+    check: Callable[[RuleContext], Outcome]
     label: str  # as "ruled out" lists it
     confirm_s: float = 1.5  # how long it must hold before it is shown; 0 for a rule that looks back by itself
     when_idle: bool = False

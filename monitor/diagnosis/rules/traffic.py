@@ -2,13 +2,13 @@
 
 import math
 
-from phasetop.monitor.analysis.hardware_view import Severity
-from phasetop.monitor.analysis.snapshot import ReplicaView
-from phasetop.monitor.diagnosis.beat import Beat
-from phasetop.monitor.diagnosis.case import CLEAR, Case, Outcome, Unchecked, counted
-from phasetop.monitor.diagnosis.prompt_patterns import LONG_TOKENS
-from phasetop.monitor.diagnosis.queue_spell import QueueSpell
-from phasetop.monitor.text.numbers import count, duration, number, percent
+from phasetop.monitor.diagnosis.context import CLEAR, Outcome, RuleContext, Unchecked, counted
+from phasetop.monitor.diagnosis.history.prompt_patterns import LONG_TOKENS
+from phasetop.monitor.diagnosis.history.queue import QueueTracker
+from phasetop.monitor.diagnosis.history.tick import TickDelta
+from phasetop.monitor.formats.numbers import count, duration, number, percent
+from phasetop.monitor.snapshot.hardware import Severity
+from phasetop.monitor.snapshot.server import ReplicaView
 
 LASTING_QUEUE_S = 2.75  # anything shorter is a burst
 _NOTICED_WAIT_S, _HARMFUL_WAIT_S = 0.3, 1.0
@@ -18,7 +18,7 @@ _STALL_SHOWN_S = 5.0
 _LOPSIDED_S = 4.5
 
 
-def queue_wait_s(case: Case) -> float:
+def queue_wait_s(case: RuleContext) -> float:
     """Little's law overshoots while few requests have started, so it is held to what was seen."""
     queue, now = case.trail.queue, case.now
     ttft_s = now.ttft.mean_s if queue.starts else None
@@ -27,12 +27,12 @@ def queue_wait_s(case: Case) -> float:
     return min(queue.wait_s, max(queue.length_s, ttft_s or 0.0))
 
 
-def _lasting_queue(case: Case) -> bool:
+def _lasting_queue(case: RuleContext) -> bool:
     queue = case.trail.queue
     return queue.length_s >= LASTING_QUEUE_S and len(queue.beats) >= 2 and queue.wait_s >= _NOTICED_WAIT_S
 
 
-def _slot_limit(case: Case) -> float | None:
+def _slot_limit(case: RuleContext) -> float | None:
     """The most requests that run at once, if that is what the queue stands behind."""
     queue, replicas = case.trail.queue, len(case.snapshot.replicas)
     if slots := case.launch.slots:
@@ -49,17 +49,17 @@ def _slot_limit(case: Case) -> float | None:
     return most if only_decoding >= 0.25 or turning_over else None
 
 
-def _share_at(queue: QueueSpell, limit: float) -> float:
+def _share_at(queue: QueueTracker, limit: float) -> float:
     """A gauge is read between steps, when finished requests have left and their successors have not yet joined."""
     least = min(limit - 1, 0.9 * limit) if limit >= 4 else limit
     return queue.share(lambda beat: beat.running >= least)
 
 
-def _pool_is_the_limit(case: Case) -> bool:
+def _pool_is_the_limit(case: RuleContext) -> bool:
     """It is nearly full, or one more request of the present size would not fit."""
     slots = case.launch.slots
 
-    def is_full(beat: Beat) -> bool:
+    def is_full(beat: TickDelta) -> bool:
         used, running = beat.kv_occupancy or 0.0, beat.running / len(case.snapshot.replicas)
         has_free_slot = slots is None or running < slots
         return used >= _FULL_POOL or (has_free_slot and not beat.prefilling and used + used / max(running, 1.0) > 1)
@@ -67,7 +67,7 @@ def _pool_is_the_limit(case: Case) -> bool:
     return case.trail.queue.share(is_full) >= 0.5
 
 
-def queueing(case: Case) -> Outcome:
+def queueing(case: RuleContext) -> Outcome:
     if case.snapshot.waiting is None:
         return Unchecked("the server does not report its queue")
     if not _lasting_queue(case) or _pool_is_the_limit(case) or any(beat.preemptions for beat in case.trail.recent):
@@ -100,7 +100,7 @@ def queueing(case: Case) -> Outcome:
     )
 
 
-def kv_exhausted(case: Case) -> Outcome:
+def kv_exhausted(case: RuleContext) -> Outcome:
     snapshot, recent = case.snapshot, case.trail.recent
     if snapshot.kv_occupancy is None and case.now.preemptions is None:
         return Unchecked("the server does not report its KV pool")
@@ -134,8 +134,8 @@ def kv_exhausted(case: Case) -> Outcome:
     )
 
 
-def prefill_stalls_decode(case: Case) -> Outcome:
-    if case.blind or (case.snapshot.replicas and case.snapshot.replicas[0].latest.latencies.itl is None):
+def prefill_stalls_decode(case: RuleContext) -> Outcome:
+    if case.has_no_metrics or (case.snapshot.replicas and case.snapshot.replicas[0].latest.latencies.itl is None):
         return Unchecked("the server does not time its tokens")
     stall = case.trail.stalls.latest
     if stall is None or case.snapshot.time_s - stall.ended_s > _STALL_SHOWN_S:
@@ -168,14 +168,14 @@ def prefill_stalls_decode(case: Case) -> Outcome:
     )
 
 
-def _chunk_tokens(case: Case, budget: int | None, gap_s: float) -> int:
+def _chunk_tokens(case: RuleContext, budget: int | None, gap_s: float) -> int:
     """The power of two that is read in about a fifth of a second."""
     speed = case.snapshot.total.prefill_speed_tokens_per_s or (budget / gap_s if budget else 1280.0)
     tokens = min(max(speed / 5, 32.0), 2048.0, max(budget / 2, 32.0) if budget else math.inf)
     return 1 << int(math.log2(tokens))
 
 
-def prefill_bound(case: Case) -> Outcome:
+def prefill_bound(case: RuleContext) -> Outcome:
     now = case.now
     if now.prefill_share is None:
         return Unchecked("the server does not report its prompts") if now.busy_share is None else CLEAR
@@ -208,7 +208,7 @@ def prefill_bound(case: Case) -> Outcome:
     )
 
 
-def uneven_replicas(case: Case) -> Outcome:
+def uneven_replicas(case: RuleContext) -> Outcome:
     replicas = case.snapshot.replicas
     if len(replicas) < 2:
         return None
@@ -239,7 +239,7 @@ def _has_one_role(view: ReplicaView) -> bool:
     return generated is not None and computed is not None and bool(generated) != bool(computed)
 
 
-def _slow_replica(case: Case) -> Outcome:
+def _slow_replica(case: RuleContext) -> Outcome:
     timed = [view for view in case.snapshot.replicas if view.now.decode_step_s and (view.now.steps or 0) >= 30]
     if len(timed) < 2:
         return CLEAR

@@ -6,9 +6,9 @@ import random
 import pytest
 
 from phasetop.collectors.engines import detect
-from phasetop.collectors.http import ReplyTimeout, TransportError
-from phasetop.monitor.analysis.headline import headline
-from phasetop.monitor.text.lines import Lines
+from phasetop.collectors.transport.http import ReplyTimeout, TransportError
+from phasetop.monitor.output.lines import Lines
+from phasetop.monitor.snapshot.figures import headline
 from tests.collectors.engines import test_llamacpp, test_sglang, test_vllm
 from tests.servers import Watched, models
 

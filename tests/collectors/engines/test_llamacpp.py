@@ -1,7 +1,7 @@
 import pytest
 
 from bench import captures
-from phasetop.collectors.local_server import LocalServer
+from phasetop.collectors.discovery.local_server import LocalServer
 from phasetop.collectors.readings.process import Launch, ServerProcess
 from tests.servers import Watched, exposition, models
 

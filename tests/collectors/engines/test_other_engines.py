@@ -1,8 +1,8 @@
 import pytest
 
 from bench import captures
-from phasetop.monitor.analysis.snapshot import ProbeSpeeds
-from phasetop.monitor.analysis.target import ProbeEvent
+from phasetop.monitor.pipeline import ProbeEvent
+from phasetop.monitor.snapshot.server import ProbeSpeeds
 from tests.servers import Watched, exposition, models
 
 

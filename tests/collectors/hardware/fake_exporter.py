@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from phasetop.collectors.http import Reply
+from phasetop.collectors.transport.http import Reply
 
 
 class FakeExporter:

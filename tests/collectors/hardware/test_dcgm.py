@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from phasetop.collectors.hardware.dcgm import DcgmSource
-from phasetop.collectors.http import TransportError
+from phasetop.collectors.transport.http import TransportError
 from tests.collectors.hardware.fake_exporter import FakeExporter
 from tests.collectors.hardware.watching import reasons, watch
 

@@ -11,7 +11,7 @@ from pytest import approx
 from phasetop.collectors.hardware.nvidia import NvidiaSource
 from phasetop.collectors.hardware.sources import read_once
 from phasetop.collectors.readings.hardware import PcieLink
-from phasetop.monitor.analysis.hardware import HardwareHistory, Placement
+from phasetop.monitor.hardware.history import HardwareHistory, Placement
 from tests.collectors.hardware.stand_in import GIB, H100, RTX_4090
 from tests.collectors.hardware.watching import reasons, watch
 

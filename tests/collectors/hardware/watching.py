@@ -1,4 +1,4 @@
-from phasetop.monitor.analysis.hardware import HardwareHistory, Placement
+from phasetop.monitor.hardware.history import HardwareHistory, Placement
 
 
 def watch(source, ticks=4, before_tick=lambda tick: None, **placement):

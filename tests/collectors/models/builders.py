@@ -6,7 +6,7 @@ import struct
 
 from phasetop.collectors.models.locate import find_shape
 from phasetop.collectors.readings.model import ModelHints
-from phasetop.monitor.analysis import roofline
+from phasetop.monitor.roofline import step_cost as roofline
 
 F32, F16, Q8_0, MXFP4 = 0, 1, 8, 39
 BYTES_PER_ELEMENT = {F32: 4, F16: 2, Q8_0: 34 / 32, MXFP4: 17 / 32}

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from phasetop.collectors.models.locate import ModelError
-from phasetop.monitor.analysis import roofline
+from phasetop.monitor.roofline import step_cost as roofline
 from tests.collectors.models.builders import ATTENTION, BODY, MLP, TABLE, TINY, kv_bytes, shape_of, write_config
 from tests.collectors.models.test_reference_values import ARCHITECTURES
 

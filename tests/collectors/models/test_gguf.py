@@ -8,7 +8,7 @@ import pytest
 from phasetop.collectors.models.formats import GGML_BITS, GGML_NAMES
 from phasetop.collectors.models.gguf_header import read_header
 from phasetop.collectors.models.locate import ModelError
-from phasetop.monitor.analysis import roofline
+from phasetop.monitor.roofline import step_cost as roofline
 from tests.collectors.models.builders import (
     ATTENTION,
     BODY,

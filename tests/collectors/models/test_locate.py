@@ -3,7 +3,7 @@ import os
 import pytest
 
 from phasetop.collectors.models.locate import ModelError
-from phasetop.monitor.analysis import roofline
+from phasetop.monitor.roofline import step_cost as roofline
 from tests.collectors.models.builders import (
     BODY,
     Q8_0,

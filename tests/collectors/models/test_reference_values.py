@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from phasetop.collectors.models.known import known_models
-from phasetop.monitor.analysis import roofline
+from phasetop.monitor.roofline import step_cost as roofline
 from tests.collectors.models.builders import kv_bytes, shape_of, write_config
 
 HERE = Path(__file__).parent

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from phasetop.monitor.analysis import roofline
+from phasetop.monitor.roofline import step_cost as roofline
 from tests.collectors.models.builders import ATTENTION, BODY, MLP, TABLE, shape_of, write_config, write_safetensors
 
 TABLES = {"model.embed_tokens.weight": ("BF16", [1000, 64], 2), "lm_head.weight": ("BF16", [1000, 64], 2)}

@@ -15,7 +15,7 @@ from phasetop.collectors.readings.hardware import (
 )
 from phasetop.collectors.readings.model import ModelHints
 from phasetop.collectors.readings.process import Launch, ServerProcess
-from phasetop.monitor.analysis.target import ModelReading, TargetAnalysis, TargetSetup
+from phasetop.monitor.pipeline import ModelReading, TargetAnalysis, TargetSetup
 
 GIB = 1 << 30
 PID = 4321

@@ -1,7 +1,7 @@
 import pytest
 
 from bench import advised_flags
-from phasetop.collectors.engines.command_line import read_launch
+from phasetop.collectors.discovery.command_line import read_launch
 from phasetop.collectors.readings.engine import ENGINE_NAMES, ServerInfo
 from phasetop.monitor.diagnosis.advice import advise
 from phasetop.monitor.diagnosis.advice_engines import BY_ENGINE

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from phasetop.monitor.analysis.snapshot import ProbeSpeeds
-from phasetop.monitor.analysis.target import ProbeEvent
-from phasetop.monitor.diagnosis.visit import Visit
+from phasetop.monitor.diagnosis.summary import DiagnosisSummary
+from phasetop.monitor.pipeline import ProbeEvent
+from phasetop.monitor.snapshot.server import ProbeSpeeds
 from tests.monitor.diagnosis.rig import SLOW_STEP_S, Rig, gpu, host
 
 
@@ -159,7 +159,7 @@ def test_a_probe_that_ends_before_the_reasoning_does_is_thinking_too():
 
 def test_a_visit_that_ends_with_nothing_moving_does_not_rule_out_a_hang():
     rig = Rig(local=False).run(running=2)
-    visit = Visit(rig.snapshots[-1])
+    visit = DiagnosisSummary(rig.snapshots[-1])
     assert "a hang" in visit.summary().diagnosis.ruled_out
     visit.add(rig.run(15, running=2, step_s=None).snapshots[-1])
     diagnosis = visit.summary().diagnosis

@@ -1,6 +1,6 @@
 import pytest
 
-from phasetop.monitor.analysis.target import ProbeEvent
+from phasetop.monitor.pipeline import ProbeEvent
 from tests.monitor.diagnosis.rig import SLOW_STEP_S, Rig
 
 ONE_SHORT_PROMPT = [(50, 0)]

@@ -8,11 +8,11 @@ import json
 import random
 from importlib import resources
 
-from phasetop.collectors.address import parse_address
-from phasetop.collectors.http import Endpoint, Reply, ReplyTimeout, Stream
 from phasetop.collectors.readings.engine import ServerInfo
-from phasetop.monitor.analysis.snapshot import Snapshot
+from phasetop.collectors.transport.address import parse_address
+from phasetop.collectors.transport.http import Endpoint, Reply, ReplyTimeout, Stream
 from phasetop.monitor.probe.runner import Probe
+from phasetop.monitor.snapshot.server import Snapshot
 
 VOCABULARY = sorted(set(resources.files("phasetop.monitor.probe").joinpath("prose.txt").read_text().split()))
 DONE = b"data: [DONE]\n\n"

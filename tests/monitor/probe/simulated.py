@@ -3,15 +3,15 @@
 import dataclasses
 import threading
 
-from phasetop.cli.demo import simulated_target
-from phasetop.cli.settings import Settings
+from bench.virtual import VirtualEndpoint
+from phasetop.cli.options.settings import Settings
+from phasetop.cli.wiring.simulated import simulated_target
 from phasetop.collectors.readings.process import Launch
 from phasetop.demo.cost import CostModel
 from phasetop.demo.scenarios import SCENARIOS
-from phasetop.demo.virtual import VirtualEndpoint
-from phasetop.monitor.analysis.target import TargetAnalysis
+from phasetop.monitor.live.server_poller import ServerFeed
+from phasetop.monitor.pipeline import TargetAnalysis
 from phasetop.monitor.probe.runner import Probe
-from phasetop.monitor.server_feed import ServerFeed
 
 
 class Simulated:

@@ -8,11 +8,11 @@ import pytest
 from pytest import approx
 
 from phasetop.collectors.readings.engine import ServerInfo
-from phasetop.monitor.probe import session
+from phasetop.monitor.formats.render import plain_report
+from phasetop.monitor.probe import sender as session
 from phasetop.monitor.probe.runner import Probe
-from phasetop.monitor.text.probe_json import probe_json
-from phasetop.monitor.text.probe_report import plain_report
-from phasetop.monitor.text.probe_sections import sections
+from phasetop.monitor.probe.text.as_json import probe_json
+from phasetop.monitor.probe.text.sections import sections
 from tests.monitor.probe.scripted import DONE, Scripted, ScriptedOllama, delta, event
 
 FIRST_COLD_REQUEST = 6

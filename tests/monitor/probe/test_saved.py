@@ -6,12 +6,12 @@ import random
 import pytest
 from pytest import approx
 
-from phasetop.monitor.analysis.probe_comparison import Measure, SavedProbe, compare
-from phasetop.monitor.analysis.probe_statistics import Spread
+from phasetop.monitor.formats.render import plain_report
+from phasetop.monitor.formats.stats import Spread
+from phasetop.monitor.probe.results.comparison import ProbeMeasure, SavedProbe, compare
 from phasetop.monitor.probe.saved import NotAProbeFile, SavedProbeError, load, save
-from phasetop.monitor.text.probe_comparison import comparison_json, comparison_sections
-from phasetop.monitor.text.probe_json import probe_json
-from phasetop.monitor.text.probe_report import plain_report
+from phasetop.monitor.probe.text.as_json import probe_json
+from phasetop.monitor.probe.text.comparison import comparison_json, comparison_sections
 from tests.monitor.probe.scripted import Scripted
 
 
@@ -42,7 +42,7 @@ def test_a_comparison_names_what_changed(good, tmp_path):
 
 def verdict(before, after, unit="s", sizes=(100, 100)):
     probes = (
-        SavedProbe({}, {"it": Measure("it", unit, Spread(tuple(runs)), size)})
+        SavedProbe({}, {"it": ProbeMeasure("it", unit, Spread(tuple(runs)), size)})
         for runs, size in zip((before, after), sizes, strict=True)
     )
     return compare(*probes).changes[0].verdict

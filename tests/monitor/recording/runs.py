@@ -4,8 +4,9 @@ import gzip
 import json
 from dataclasses import replace
 
-from phasetop.cli.demo import simulated_target
-from phasetop.cli.settings import Settings
+from bench.virtual import VirtualEndpoint
+from phasetop.cli.options.settings import Settings
+from phasetop.cli.wiring.simulated import simulated_target
 from phasetop.collectors.readings.engine import (
     Counters,
     EngineReading,
@@ -16,14 +17,13 @@ from phasetop.collectors.readings.engine import (
 )
 from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading
 from phasetop.demo.scenarios import SCENARIOS
-from phasetop.demo.virtual import VirtualEndpoint
-from phasetop.monitor.analysis.hardware import Placement
-from phasetop.monitor.analysis.report import RunReport
-from phasetop.monitor.analysis.target import SourceStarted, TargetAnalysis, TargetSetup
+from phasetop.monitor.hardware.history import Placement
+from phasetop.monitor.live.server_poller import ServerFeed
+from phasetop.monitor.pipeline import SourceStarted, TargetAnalysis, TargetSetup
 from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recorder import Recorder
 from phasetop.monitor.recording.rerun import moments
-from phasetop.monitor.server_feed import ServerFeed
+from phasetop.monitor.report.summary import RunReport
 
 EPOCH_S = 1_800_000_000.0
 TTFT_EDGES = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0)

@@ -1,8 +1,8 @@
 import pytest
 
-from phasetop.monitor.analysis import timeline
 from phasetop.monitor.recording import playback
 from phasetop.monitor.recording.playback import Playback
+from phasetop.monitor.serving import timeline
 from tests.monitor.recording.runs import EPOCH_S, Run, Scripted, record_script
 
 

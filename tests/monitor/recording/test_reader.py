@@ -11,16 +11,16 @@ from pathlib import Path
 import pytest
 
 from phasetop.collectors.readings.engine import EngineReading
-from phasetop.monitor.analysis.report import RunReport
+from phasetop.monitor.formats.render import plain_report
 from phasetop.monitor.recording import codec, packer
 from phasetop.monitor.recording.format import MAX_LINE_BYTES, TYPES, RecordingError
 from phasetop.monitor.recording.playback import Playback
 from phasetop.monitor.recording.reader import NotARecording, Recording
 from phasetop.monitor.recording.rerun import moments
-from phasetop.monitor.text.probe_report import plain_report
-from phasetop.monitor.text.report_html import report_html
-from phasetop.monitor.text.report_json import report_json
-from phasetop.monitor.text.report_sections import report_sections
+from phasetop.monitor.report.summary import RunReport
+from phasetop.monitor.report.text.as_json import report_json
+from phasetop.monitor.report.text.page import report_html
+from phasetop.monitor.report.text.sections import report_sections
 from tests.monitor.recording.runs import lines_of, record_script, replayed, write_lines
 
 VERSION_1 = Path(__file__).with_name("version-1.ptr")  # never write it again: it stands for the files that users have

@@ -10,14 +10,14 @@ from bench import captures
 from phasetop.collectors.engines.source import EngineSource
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
 from phasetop.collectors.readings.process import Launch, ServerProcess
-from phasetop.monitor.analysis.target import Marker, ModelReading, TargetSetup
+from phasetop.monitor.formats.paths import without_folders
+from phasetop.monitor.pipeline import Marker, ModelReading, TargetSetup
 from phasetop.monitor.recording import recent
 from phasetop.monitor.recording.format import RecordingError
 from phasetop.monitor.recording.packer import SEGMENT_TICKS
 from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recent import RecentHistory
 from phasetop.monitor.recording.recorder import Recorder
-from phasetop.monitor.text.paths import without_folders
 from tests.monitor.recording.runs import Run, Scripted, record_script, replayed
 
 

@@ -1,0 +1,63 @@
+"""`phasetop export`: serves the derived figures and findings for Prometheus to scrape."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+
+from prometheus_client import start_http_server
+
+from phasetop.cli.console.output import tell
+from phasetop.cli.options.settings import Settings, UsageError
+from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, limit_watch, recording
+from phasetop.cli.wiring.session import open_session
+from phasetop.collectors.plain_text import plain_text
+from phasetop.monitor.output.exporter import Exporter
+
+_LOOPBACK, _PORT = "127.0.0.1", 9877
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen", default=str(_PORT), metavar="ADDR", help=f"PORT or HOST:PORT; 0.0.0.0 for all ({_LOOPBACK}:{_PORT})"
+    )
+    add_record_arguments(parser)
+    add_limit_arguments(parser)
+
+
+def run(args: argparse.Namespace, settings: Settings) -> int:
+    limits, exporter, where = limit_watch(args), Exporter(), listen_address(args.listen)
+    session = open_session(args)
+    try:
+        with _serving(exporter, *where) as url, recording(session, args, on_problem=tell):
+            for count, snapshots in enumerate(session.ticks(settings.duration)):
+                exporter.show(snapshots, limits.check(snapshots))
+                if count == 0:
+                    tell(f"Serving {url}" + ("" if snapshots else f" with no figures yet. {session.why_empty()}"))
+    except KeyboardInterrupt:
+        pass  # the usual way to end it
+    finally:
+        session.stop()
+    return 0
+
+
+def listen_address(text: str) -> tuple[str, int]:
+    """With no host it is loopback, also for `:9877`, which elsewhere means every interface."""
+    host, _, port = text.strip().removeprefix("http://").rpartition(":")
+    if not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
+        raise UsageError(f"--listen must be PORT or HOST:PORT, not '{plain_text(text, 60)}'.")
+    return host.strip("[]") or _LOOPBACK, int(port)
+
+
+@contextlib.contextmanager
+def _serving(exporter: Exporter, host: str, port: int) -> Iterator[str]:
+    shown = plain_text(f"[{host}]" if ":" in host else host)
+    try:
+        server, _ = start_http_server(port, host, exporter.registry)
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", None) or "not a host's name"
+        raise UsageError(f"Cannot listen on {shown}:{port}: {why}. Give --listen another address.") from error
+    with server:
+        try:
+            yield f"http://{shown}:{server.server_port}/metrics"
+        finally:
+            server.shutdown()

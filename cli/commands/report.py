@@ -1,0 +1,97 @@
+"""`phasetop report`: a recording, summed up. `run` prints its report the same way."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from phasetop.cli.console.output import tell
+from phasetop.cli.console.progress import ProgressBar
+from phasetop.cli.options.settings import Settings, UsageError
+from phasetop.cli.wiring.recording import recording_errors
+from phasetop.collectors.plain_text import plain_text
+from phasetop.monitor.formats.render import markdown_report, plain_report
+from phasetop.monitor.recording.reader import Recording
+from phasetop.monitor.recording.rerun import moments
+from phasetop.monitor.report.summary import RunReport
+from phasetop.monitor.report.text.as_json import report_json
+from phasetop.monitor.report.text.page import report_html
+from phasetop.monitor.report.text.sections import report_sections
+
+_PROGRESS_EVERY = 200  # ticks
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="written by --record")
+    add_format_arguments(parser)
+    parser.add_argument("--overwrite", action="store_true", help="let --output replace a file that exists")
+
+
+def add_format_arguments(parser: argparse.ArgumentParser) -> None:
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="the report as one JSON line for each server")
+    formats.add_argument("--markdown", action="store_true", help="the report as Markdown")
+    formats.add_argument("--html", action="store_true", help="the report as one self-contained page, with charts")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the report there, and not to standard output")
+
+
+def run(args: argparse.Namespace, settings: Settings) -> int:
+    check_output(args, args.file)
+    with recording_errors():
+        recording = Recording(Path(args.file).expanduser())
+        report = summarise(recording)
+    if not report.targets:
+        raise UsageError(f"{recording.label} holds no server: none was found while it was made.")
+    deliver(report, args, recording.notice)
+    return 0
+
+
+def summarise(recording: Recording) -> RunReport:
+    report = RunReport()
+    with ProgressBar() as bar:
+        for count, moment in enumerate(moments(recording), 1):
+            report.add(moment.snapshots, moment.unix_time_s)
+            if count % _PROGRESS_EVERY == 0:
+                bar.show(count / recording.tick_count, recording.label)
+    if recording.notice:
+        tell(recording.notice)
+    return report
+
+
+def check_output(args: argparse.Namespace, recording_name: str | None) -> None:
+    """Before the work, so that a bad path costs none of it."""
+    if args.output is None:
+        return
+    path, name = Path(args.output).expanduser(), plain_text(args.output)
+    if recording_name and _is_same_file(path, Path(recording_name).expanduser()):
+        raise UsageError(f"{name} is the recording itself. Give --output another name.")
+    if path.is_file() and not args.overwrite:
+        raise UsageError(f"{name} exists. Choose another name, or add --overwrite.")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"{name} cannot be written. Give --output a file in a folder that you can write to.")
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+
+
+def deliver(report: RunReport, args: argparse.Namespace, notice: str | None = None) -> None:
+    text = _rendered(report, args, notice)
+    if args.output is None:
+        print(text, flush=True)
+        return
+    path = Path(args.output).expanduser()
+    try:
+        with path.open("w" if args.overwrite or path.is_char_device() else "x", encoding="utf-8") as file:
+            file.write(text + "\n")
+    except OSError as error:
+        print(text, flush=True)  # after `run`, there may be no other copy
+        raise UsageError(f"{plain_text(path)} cannot be written: {error.strerror}. The report was printed.") from error
+
+
+def _rendered(report: RunReport, args: argparse.Namespace, notice: str | None) -> str:
+    if args.json:
+        return "\n".join(json.dumps(report_json(target, notice), allow_nan=False) for target in report.targets)
+    if args.html:
+        return report_html(report.targets, notice)
+    return (markdown_report if args.markdown else plain_report)(report_sections(report.targets))

@@ -1,0 +1,1 @@
+"""The settings, and the flags, variables and config file that give them."""

@@ -1,0 +1,1 @@
+"""Builds sessions, recorders and limits from the settings."""

@@ -1,0 +1,1 @@
+"""Sends completion requests and times their streams. Only the probe uses it."""

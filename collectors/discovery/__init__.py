@@ -1,0 +1,1 @@
+"""Finds the servers on this machine, and how each was started."""

@@ -1,0 +1,1 @@
+"""Reads engines through a Prometheus server that scrapes them."""

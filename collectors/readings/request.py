@@ -1,0 +1,88 @@
+"""Single requests, in the same terms whether the sockets or the proxy saw them. What a source cannot tell is None.
+
+A record holds no prompt, reply or key: it goes into recordings and the JSON.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+Source = Literal["sockets", "proxy"]
+Outcome = Literal["ok", "error", "abandoned"]  # abandoned: the client left first
+
+
+@dataclass(frozen=True, slots=True)
+class PromptChange:
+    """Where a prompt stops matching the earlier prompt that is most like it."""
+
+    since: int  # the id of that earlier request
+    at: str  # the first part that differs: messages[N], tools[N], system, input[N] or prompt
+    offset: int  # characters of that part before the difference
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One generation. Moments are on the clock that stamps readings."""
+
+    id: int  # unique for its target
+    source: Source
+    began_s: float
+    client: str | None = None  # the local program's name, else its address
+    model: str | None = None
+    started_s: float | None = None  # when it left the queue, where that shows
+    first_token_s: float | None = None
+    last_token_s: float | None = None
+    ended_s: float | None = None  # None while it is in flight
+    outcome: Outcome | None = None
+    http_status: int | None = None
+    prompt_tokens: int | None = None  # cached or not
+    cached_tokens: int | None = None
+    output_tokens: int | None = None  # so far, while it is in flight
+    request_bytes: int | None = None
+    worst_gap_s: float | None = None  # between two of its outputs
+    server_load_s: float | None = None  # these three: the server's own timings, where its reply has them
+    server_prefill_s: float | None = None
+    server_decode_s: float | None = None
+    estimated: frozenset[str] = frozenset()  # by JSON name
+    prompt_change: PromptChange | None = None
+
+    @property
+    def ttft_s(self) -> float | None:
+        return None if self.first_token_s is None else self.first_token_s - self.began_s
+
+    @property
+    def duration_s(self) -> float | None:
+        return None if self.ended_s is None else self.ended_s - self.began_s
+
+    @property
+    def decode_s(self) -> float | None:
+        """From its first token to its latest. The server's own timing stands in for a reply that did not stream."""
+        if self.first_token_s is None or self.last_token_s is None or self.last_token_s <= self.first_token_s:
+            return self.server_decode_s
+        return self.last_token_s - self.first_token_s
+
+    @property
+    def decode_tokens_per_s(self) -> float | None:
+        seconds = self.decode_s
+        if not seconds or self.output_tokens is None or self.output_tokens < 2:
+            return None
+        return (self.output_tokens - 1) / seconds
+
+
+@dataclass(frozen=True, slots=True)
+class RequestReading:
+    """What one source sees of a target's requests."""
+
+    time_s: float
+    source: Source
+    in_flight: tuple[Request, ...] = ()
+    finished: tuple[Request, ...] = ()  # since this source's last reading
+    problem: str | None = None  # why it sees nothing, and the way round
+    listens_at: str | None = None  # the proxy's URL, for clients
+
+
+class RequestSource(Protocol):
+    """It watches on threads of its own, and is read once for each tick."""
+
+    def read(self, time_s: float) -> RequestReading: ...
+
+    def close(self) -> None: ...

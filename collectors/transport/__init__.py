@@ -1,0 +1,1 @@
+"""Addresses, HTTP, and the formats in which servers reply."""

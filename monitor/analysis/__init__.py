@@ -1,1 +1,0 @@
-"""Pure arithmetic on readings: no clock and no I/O, so live runs, replays and tests agree."""

@@ -1,0 +1,1 @@
+"""What the rules remember from one tick to the next."""

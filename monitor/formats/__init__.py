@@ -1,0 +1,1 @@
+"""Numbers, statistics and sections of text, with no knowledge of servers."""

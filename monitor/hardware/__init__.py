@@ -1,0 +1,1 @@
+"""Turns hardware readings into each server's devices, host and throttling."""

@@ -1,0 +1,1 @@
+"""The limits of --fail-if: their language, and whether they hold."""

@@ -1,0 +1,1 @@
+"""The threads that poll, and the session that ticks."""

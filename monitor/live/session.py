@@ -1,0 +1,161 @@
+"""Watches targets live. Pollers put events on one queue, and `ticks` feeds them to the analysis."""
+
+import functools
+import math
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from phasetop.collectors.clock import now_s
+from phasetop.collectors.hardware.sources import HardwareSource
+from phasetop.collectors.readings.hardware import HardwareReading
+from phasetop.monitor.live.polling import Poller
+from phasetop.monitor.live.server_poller import ServerFeed, Target
+from phasetop.monitor.pipeline import Event, SourceStarted, TargetAnalysis, TargetSetup
+from phasetop.monitor.snapshot.server import Snapshot
+
+NONE_FOUND = "No LLM server is running on this machine. Name one, as in `phasetop host:8000`, or try `phasetop demo`."
+_GRACE = 0.4  # of an interval: how long a tick waits for slow sources
+_LONGEST_GRACE_S = 1.0
+_DISCOVER_EVERY_S = 3.0
+
+LocalHardware = Callable[[Callable[[], frozenset[int]]], Sequence[HardwareSource]]
+
+
+class Listener(Protocol):
+    """Sees all that the analysis sees, in the same order. It is called on the thread that iterates `ticks`."""
+
+    def target_added(self, index: int, setup: TargetSetup) -> None: ...
+
+    def event(self, index: int | None, event: Event) -> None:
+        """An event with no index is for every target."""
+
+    def tick(self, time_s: float, snapshots: Sequence[Snapshot]) -> None: ...
+
+
+class Session:
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        interval_s: float,
+        local_hardware: LocalHardware,
+        discover: Callable[[], Sequence[Target]] | None = None,
+        why_empty: Callable[[], str] = lambda: NONE_FOUND,
+    ) -> None:
+        """`discover` is asked every few seconds for targets that have appeared."""
+        self.why_empty = why_empty  # what to tell the user while there is no target
+        self.interval_s = interval_s
+        self.targets: list[Target] = []
+        self.snapshots: tuple[Snapshot, ...] = ()
+        self.listeners: list[Listener] = []
+        self._local_hardware: LocalHardware | None = local_hardware
+        self._analyses: list[TargetAnalysis] = []
+        self._feeds: list[ServerFeed] = []
+        self._pollers: list[Poller] = []
+        self._started_sources: list[SourceStarted] = []
+        self._events: queue.SimpleQueue[tuple[int | None, Event]] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[Sequence[Target]] = queue.SimpleQueue()
+        self._stopped = threading.Event()
+        self._woken = threading.Event()
+        self._arrivals.put(targets)
+        if discover is not None:
+            threading.Thread(target=self._keep_discovering, args=(discover,), daemon=True).start()
+
+    def post(self, index: int | None, event: Event) -> None:
+        """From any thread."""
+        self._events.put((index, event))
+
+    def finish(self) -> None:
+        """From any thread: `ticks` gives one last tick at once, from readings that are newer than this call."""
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+        for poller in self._pollers:
+            poller.stop()
+
+    def ticks(self, duration_s: float | None = None) -> Iterator[tuple[Snapshot, ...]]:
+        """Every target's snapshot, at once and then each interval, with a last one when `duration_s` is up."""
+        start_s = now_s()
+        end_s = math.inf if duration_s is None else start_s + duration_s
+        due_s, grace_s = start_s, max(min(self.interval_s, _LONGEST_GRACE_S), 0.5)
+        while True:
+            finishing = self._woken.wait(max(due_s - now_s(), 0.0))
+            if finishing:
+                self._wait_for(list(self._pollers), _LONGEST_GRACE_S)  # one that is busy would not be asked again
+            if self._stopped.is_set():
+                return
+            is_last = finishing or due_s >= end_s
+            yield self._tick(_LONGEST_GRACE_S if is_last else grace_s)
+            if is_last:
+                return
+            grace_s = min(_GRACE * self.interval_s, _LONGEST_GRACE_S)
+            # Ticks that were missed, as in a suspend, are skipped and not made up for.
+            due_s = start_s + self.interval_s * math.floor((now_s() - start_s) / self.interval_s + 1.1)
+            due_s = end_s if due_s > end_s - self.interval_s / 10 else due_s
+
+    def _tick(self, grace_s: float) -> tuple[Snapshot, ...]:
+        while not self._arrivals.empty():
+            for target in self._arrivals.get():
+                self._add(target)
+        self._poll(list(self._pollers), grace_s)
+        # This machine's hardware is left alone until a target turns out to run on it.
+        if self._local_hardware and (self._server_pids() or any(each.setup.placement.local for each in self.targets)):
+            sources, self._local_hardware = self._local_hardware(self._server_pids), None
+            self._poll([self._add_hardware(source, None) for source in sources], min(grace_s, 0.2))
+        while not self._events.empty():
+            self._deliver(*self._events.get())
+        time_s = now_s()
+        self.snapshots = tuple(analysis.tick(time_s) for analysis in self._analyses)
+        for listener in self.listeners:
+            listener.tick(time_s, self.snapshots)
+        return self.snapshots
+
+    def _poll(self, pollers: list[Poller], grace_s: float) -> None:
+        self._wait_for([poller for poller in pollers if poller.ask()], grace_s)
+
+    def _wait_for(self, pollers: list[Poller], grace_s: float) -> None:
+        end_s = now_s() + grace_s
+        for poller in reversed(pollers):  # by the time the last has finished, most have
+            if not self._stopped.is_set():
+                poller.wait(max(end_s - now_s(), 0.0))
+
+    def _deliver(self, index: int | None, event: Event) -> None:
+        for listener in self.listeners:
+            listener.event(index, event)
+        for analysis in self._analyses if index is None else [self._analyses[index]]:
+            analysis.add(event)
+
+    def _add(self, target: Target) -> None:
+        index = len(self.targets)
+        feed = ServerFeed(target, functools.partial(self.post, index))
+        self.targets.append(target)
+        self._analyses.append(TargetAnalysis(target.setup))
+        self._feeds.append(feed)
+        self._pollers.append(Poller(feed.poll, feed.report_fault))
+        for listener in self.listeners:
+            listener.target_added(index, target.setup)
+        for started in self._started_sources:
+            self.post(index, SourceStarted(now_s(), started.source))
+        if target.remote_hardware is not None:
+            self._add_hardware(target.remote_hardware, index)
+
+    def _add_hardware(self, source: HardwareSource, index: int | None) -> Poller:
+        def report_fault(fault: str) -> None:
+            self.post(index, HardwareReading(source.name, now_s(), problem=f"The {source.name} failed with {fault}"))
+
+        started = SourceStarted(now_s(), source.name, remote=index is not None)
+        self.post(index, started)
+        if index is None:
+            self._started_sources.append(started)
+        self._pollers.append(Poller(lambda: self.post(index, source.read(now_s())), report_fault))
+        return self._pollers[-1]
+
+    def _server_pids(self) -> frozenset[int]:
+        return frozenset(pid for feed in self._feeds for pid in feed.pids)
+
+    def _keep_discovering(self, discover: Callable[[], Sequence[Target]]) -> None:
+        while not self._stopped.wait(_DISCOVER_EVERY_S):
+            self._arrivals.put(discover())

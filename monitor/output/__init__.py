@@ -1,0 +1,1 @@
+"""Snapshots as lines, JSON, the doctor's text and Prometheus metrics."""

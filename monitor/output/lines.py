@@ -1,0 +1,65 @@
+"""`watch` as text: one line for each target and tick, with a note whenever something changes."""
+
+from collections.abc import Iterator, Sequence
+
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.phrases import describe_server, figure, throttle_summary
+from phasetop.monitor.snapshot.server import Snapshot
+
+_HEADER_EVERY = 30
+# The heading, the figure's JSON name, and its format.
+_COLUMNS = (
+    ("prefill/s", "prefill_tokens_per_s", numbers.number),
+    ("decode/s", "decode_tokens_per_s", numbers.number),
+    ("pre%", "prefill_share", numbers.percent),
+    ("    TTFT", "ttft_mean_s", numbers.duration),
+    ("     ITL", "itl_mean_s", numbers.duration),
+    ("run", "running", numbers.count),
+    ("wait", "waiting", numbers.count),
+    ("  KV", "kv_occupancy", numbers.percent),
+    (" hit", "cache_hit_rate", numbers.percent),
+    ("  GB/s", "bandwidth_bytes_per_s", numbers.gigabytes),
+    (" BW%", "bandwidth_utilisation", numbers.percent),
+)
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._since_header = _HEADER_EVERY
+        self._said: dict[str, set[str]] = {}
+
+    def of(self, snapshots: Sequence[Snapshot], clock_text: str) -> Iterator[str]:
+        width = max(len("target"), *(len(snapshot.name) for snapshot in snapshots)) + 1 if len(snapshots) > 1 else 0
+        for snapshot in snapshots:
+            yield from (f"# {note}" for note in self._news(snapshot))
+        if self._since_header >= _HEADER_EVERY:
+            self._since_header = 0
+            yield f"time     {'target' if width else '':{width}}" + " ".join(heading for heading, _, _ in _COLUMNS)
+        self._since_header += 1
+        for snapshot in snapshots:
+            yield f"{clock_text} {snapshot.name if width else '':{width}}{_figures(snapshot)}"
+
+    def _news(self, snapshot: Snapshot) -> list[str]:
+        notes = {describe_server(snapshot): describe_server(snapshot)} if snapshot.info else {}
+        if snapshot.info and snapshot.now.span_s:
+            lasting = (name for name in ("kv_occupancy", "bandwidth_utilisation") if name in snapshot.missing)
+            notes |= {name: f"{name}: {snapshot.missing[name]}" for name in lasting}
+        if snapshot.status == "no_metrics" and snapshot.replicas:
+            notes["metrics"] = snapshot.message or ""
+        if snapshot.restarts:
+            notes[f"restart {snapshot.restarts}"] = f"{snapshot.name} restarted or reloaded its model"
+        notes |= {problem: problem for problem in (*snapshot.hardware.problems, snapshot.bandwidth.suspect) if problem}
+        for finding in snapshot.findings:
+            notes[finding.id] = f"{finding.severity}: {finding.summary}" + (f" → {finding.fix}" if finding.fix else "")
+        said = self._said.get(snapshot.name, set())
+        self._said[snapshot.name] = set(notes)
+        return [note for key, note in notes.items() if key not in said]
+
+
+def _figures(snapshot: Snapshot) -> str:
+    if snapshot.status != "ok" and not snapshot.replicas and not snapshot.from_probe:
+        return f"{snapshot.status}: {snapshot.message}"
+    cells = " ".join(f"{figure(snapshot, name, style):>{len(heading)}}" for heading, name, style in _COLUMNS)
+    cells += "  in a long batch" * snapshot.in_long_batch
+    throttle = throttle_summary(snapshot.hardware)
+    return cells + (f"  throttled: {throttle.text}" if throttle.severity in ("warning", "critical") else "")

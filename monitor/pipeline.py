@@ -1,0 +1,242 @@
+"""Everything read about one target goes in; snapshots come out."""
+
+from dataclasses import dataclass, field, replace
+
+from phasetop.collectors.readings.engine import EngineReading
+from phasetop.collectors.readings.hardware import DeviceSpec, HardwareReading
+from phasetop.collectors.readings.model import ModelShape
+from phasetop.collectors.readings.request import RequestReading
+from phasetop.monitor.diagnosis.diagnoser import Diagnoser
+from phasetop.monitor.formats import numbers
+from phasetop.monitor.hardware.history import HardwareHistory, Placement
+from phasetop.monitor.roofline.live import present_traffic
+from phasetop.monitor.serving.engine_history import EngineHistory
+from phasetop.monitor.serving.rates import ratio
+from phasetop.monitor.serving.timeline import Timeline
+from phasetop.monitor.snapshot.figures import headline, missing_reasons
+from phasetop.monitor.snapshot.server import Figures, LastKnown, Latency, ProbeSpeeds, Snapshot
+
+_STALE_INTERVALS, _LEAST_STALE_S = 2.5, 2.5
+
+
+@dataclass(frozen=True, slots=True)
+class TargetSetup:
+    """What the user said about a target."""
+
+    url: str
+    name: str
+    window_s: float = 10.0
+    interval_s: float = 1.0
+    placement: Placement = field(default_factory=Placement)
+    simulated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReading:
+    shape: ModelShape | None = None
+    problem: str | None = None
+    device: DeviceSpec | None = None  # the accelerator that the server names, from the device table
+
+
+@dataclass(frozen=True, slots=True)
+class SourceStarted:
+    """A hardware source is about to be read for the first time."""
+
+    time_s: float
+    source: str
+    remote: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeEvent:
+    time_s: float
+    running: bool
+    speeds: ProbeSpeeds | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    """A moment that the user named."""
+
+    time_s: float
+    name: str
+
+
+Event = EngineReading | RequestReading | HardwareReading | ModelReading | SourceStarted | ProbeEvent | Marker
+
+
+class TargetAnalysis:
+    def __init__(self, setup: TargetSetup) -> None:
+        self.setup = setup
+        self._engine = EngineHistory(setup.window_s, setup.interval_s)
+        self._hardware = HardwareHistory(setup.window_s, setup.interval_s)
+        self._timeline = Timeline()
+        self._reading: EngineReading | None = None
+        self._model = ModelReading(problem="The model is not known yet.")
+        self._figures_s: float | None = None  # when the last figures came
+        self._last_live: Snapshot | None = None
+        self._held: dict[str, tuple[float, Figures]] = {}
+        self._diagnoser = Diagnoser()
+        self._marker: str | None = None
+        self._probing = False
+        self._probe: ProbeEvent | None = None
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, EngineReading):
+            if self._reading and self._reading.info and event.info and event.info.model != self._reading.info.model:
+                self._held, self._probe = ({}, None) if event.info.model else (self._held, self._probe)
+            self._reading = self._engine.add(event)
+            if self._reading.replicas:
+                self._figures_s = event.time_s
+                if poll := self._engine.latest_poll:
+                    self._timeline.revise(poll, self._engine.revised_from_s)
+        elif isinstance(event, HardwareReading):
+            self._hardware.add(event)
+        elif isinstance(event, ModelReading):
+            self._model = event
+        elif isinstance(event, SourceStarted):
+            self._hardware.expect(event.source, event.time_s, remote=event.remote)
+        elif isinstance(event, Marker):
+            self._marker = event.name
+        elif isinstance(event, ProbeEvent):
+            self._probing = event.running
+            self._probe = event if event.speeds else self._probe
+
+    def tick(self, now_s: float) -> Snapshot:
+        """The snapshot at `now_s`, which also adds a point to the charts."""
+        snapshot = self.peek(now_s)
+        fresh = snapshot.age_s is None and snapshot.replicas and not snapshot.in_long_batch
+        poll = self._engine.latest_poll if fresh else None
+        marker, self._marker = self._marker, None
+        snapshot = replace(snapshot, history=self._timeline.add(snapshot, poll, marker))
+        return replace(snapshot, diagnosis=self._diagnoser.examine(snapshot))
+
+    def peek(self, now_s: float) -> Snapshot:
+        snapshot = self._server_state(now_s)
+        if snapshot.status in ("ok", "no_metrics", "sleeping") and self._engine.replicas:
+            snapshot = self._with_figures(snapshot)
+        snapshot = self._with_probe(snapshot)
+        snapshot = replace(snapshot, bandwidth=present_traffic(snapshot, self._model.problem))
+        snapshot = replace(snapshot, missing=missing_reasons(snapshot, dict(self._engine.quirks.missing)))
+        snapshot = replace(snapshot, estimated=self._estimated(snapshot), held=self._hold(snapshot))
+        if snapshot.replicas:
+            self._last_live = snapshot
+        elif self._last_live and self._figures_s is not None and snapshot.status not in ("ok", "sleeping"):
+            snapshot = replace(snapshot, age_s=now_s - self._figures_s, last_live=self._last_live)
+        return snapshot
+
+    def _server_state(self, now_s: float) -> Snapshot:
+        setup, reading = self.setup, self._reading
+        process = reading.process if reading else None
+        placement = replace(
+            setup.placement,
+            pids=process.pids if process else (),
+            local=setup.placement.local or process is not None,
+            device=setup.placement.device or (None if process else self._model.device),
+        )
+        snapshot = Snapshot(
+            now_s,
+            setup.url,
+            setup.name,
+            "stale",
+            "The server has not answered yet.",
+            local=placement.local,
+            simulated=setup.simulated,
+            probing=self._probing,
+            connecting=reading is None,
+            restarts=self._engine.restarts,
+            restarted_s=self._engine.restarted_s,
+            total=self._engine.total(),
+            shape=self._model.shape,
+            hardware=self._hardware.view(now_s, placement),
+        )
+        if reading is None:
+            return snapshot
+        silent_s = now_s - reading.time_s
+        if reading.status == "ok" and silent_s > max(_STALE_INTERVALS * setup.interval_s, _LEAST_STALE_S):
+            message = f"{setup.name} has not answered for {numbers.duration(silent_s)}. It may be hung or overloaded."
+            return replace(snapshot, message=message, info=reading.info)
+        return replace(
+            snapshot,
+            status=reading.status,
+            message=reading.message,
+            info=reading.info,
+            in_long_batch=reading.in_long_batch,
+        )
+
+    def _with_figures(self, snapshot: Snapshot) -> Snapshot:
+        now, views = self._engine.window()
+        replicas = self._engine.replicas
+        fullest = max(replicas, key=lambda replica: replica.kv_occupancy or 0.0)
+        if now.cache_hit_rate is None and fullest.counters.prompt_tokens_cached is None:
+            now = replace(now, cache_hit_rate=fullest.cache_hit_rate)
+        if now.tokens_per_step is None:
+            now = replace(now, tokens_per_step=fullest.tokens_per_step)
+        running, waiting = _total([each.running for each in replicas]), _total([each.waiting for each in replicas])
+        if snapshot.in_long_batch and running == 0:  # the batch is the first sign of a request
+            running, now = 1.0, replace(now, prefill_tokens_per_s=None)
+        return replace(
+            snapshot,
+            now=now,
+            replicas=views,
+            running=running,
+            waiting=waiting,
+            kv_occupancy=fullest.kv_occupancy,
+            kv_pool_tokens=fullest.kv_pool_tokens,
+            prefilling=self._engine.prefilling or snapshot.in_long_batch,
+        )
+
+    def _with_probe(self, snapshot: Snapshot) -> Snapshot:
+        if self._probe is None or (speeds := self._probe.speeds) is None:
+            return snapshot
+        snapshot = replace(snapshot, probe=speeds, probe_age_s=max(snapshot.time_s - self._probe.time_s, 0.0))
+        exposes_latency = any(replica.latest.latencies.itl is not None for replica in snapshot.replicas)
+        if exposes_latency or snapshot.total.itl.mean_s or snapshot.status not in ("ok", "no_metrics"):
+            return snapshot
+        now = replace(snapshot.now, ttft=Latency(speeds.ttft_s), itl=Latency(ratio(1.0, speeds.decode_tokens_per_s)))
+        figures = {"ttft_mean_s", "itl_mean_s", "bandwidth_bytes_per_s", "bandwidth_utilisation"}
+        return replace(snapshot, now=now, from_probe=frozenset(figures))
+
+    def _estimated(self, snapshot: Snapshot) -> frozenset[str]:
+        quirks, replicas = self._engine.quirks, self._engine.replicas
+        names = set(quirks.estimated | snapshot.from_probe)
+        if not snapshot.bandwidth.measured:
+            names |= {"bandwidth_bytes_per_s", "bandwidth_utilisation"}
+        if self._engine.phases_estimated:
+            names.add("prefill_share")
+        if quirks.steps_may_repeat or any(replica.counters.steps is None for replica in replicas):
+            names.add("steps_per_s")
+        if quirks.counts_at_request_end:
+            names |= {"decode_tokens_per_s", "prefill_tokens_per_s"}
+        if self._engine.has_unreported_prefill:
+            names.add("prefill_tokens_per_s")
+        if snapshot.in_long_batch:
+            names |= {"running", "waiting"}
+        totals = snapshot.total
+        in_total = {"prefill_share": totals.prefill_share, "ttft_mean_s": totals.ttft.mean_s}
+        values = headline(snapshot)
+        return frozenset(name for name in names if values[name] is not None or in_total.get(name) is not None)
+
+    def _hold(self, snapshot: Snapshot) -> dict[str, LastKnown]:
+        """Someone who sends one prompt and then looks should still find its figures."""
+        poll = self._engine.latest_poll if snapshot.replicas else None
+        works = poll.works if poll else ()
+        renewed = {
+            "ttft_mean_s": any(work.first_tokens or (work.prefill and work.prefill.count) for work in works),
+            "itl_mean_s": any(work.token_gaps for work in works),
+            "cache_hit_rate": any(work.prompt_tokens_computed or work.prompt_tokens_cached for work in works),
+            "prefill_share": any(not work.is_empty for work in works),
+        }
+        for name, is_new in renewed.items():
+            if is_new and poll and name not in snapshot.missing:
+                self._held[name] = (poll.end_s, snapshot.now)
+        return {
+            name: LastKnown(then, snapshot.time_s - time_s)
+            for name, (time_s, then) in self._held.items()
+            if name in snapshot.missing
+        }
+
+
+def _total(gauges: list[float | None]) -> float | None:
+    known = [value for value in gauges if value is not None]
+    return sum(known) if known else None

@@ -1,0 +1,1 @@
+"""Turns a probe's timed replies into speeds and judgements."""

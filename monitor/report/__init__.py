@@ -1,0 +1,1 @@
+"""Sums up a whole run, and compares two."""

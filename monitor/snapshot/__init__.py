@@ -1,0 +1,1 @@
+"""The types that every view shares, and the table of figures."""

@@ -1,1 +1,0 @@
-"""Snapshots and results as plain text and JSON."""

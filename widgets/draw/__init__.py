@@ -1,0 +1,1 @@
+"""Rows, boxes, charts and the canvas, with no knowledge of servers."""

@@ -1,0 +1,93 @@
+"""From rows to a terminal's bytes, as few as possible. It does not need Textual, so the first frame need not wait."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.color import Color, ColorSystem
+
+from phasetop.themes.glyphs import ASCII, Glyphs, to_ascii
+from phasetop.themes.palettes import Theme
+from phasetop.widgets.draw.rows import Row, pad
+
+COLOUR_SYSTEMS = {"standard": ColorSystem.STANDARD, "256": ColorSystem.EIGHT_BIT, "truecolor": ColorSystem.TRUECOLOR}
+
+
+class Ink(NamedTuple):
+    front: str
+    back: str
+    attributes: str  # any of bold, dim and reverse, in the order given
+
+
+Run = tuple[str, Ink]
+_ATTRIBUTES = {"bold": "1", "dim": "2", "reverse": "7"}
+
+
+class Painter:
+    def __init__(self, theme: Theme, glyphs: Glyphs, colour_system: str | None = "truecolor") -> None:
+        self._theme, self._glyphs = theme, glyphs
+        self._system = COLOUR_SYSTEMS.get(colour_system or "", ColorSystem.TRUECOLOR)
+        self._inks: dict[str, Ink] = {}
+        self._changes: dict[tuple[Ink | None, Ink], str] = {}
+
+    def runs(self, row: Row, width: int) -> list[Run]:
+        """A blank looks the same in any colour, so it joins the run before it."""
+        runs: list[Run] = []
+        last = None
+        for text, role in pad(row, width) if self._glyphs.translation is None else self._translated(pad(row, width)):
+            ink = self._inks.get(role) or self._mix(role)
+            if last and (ink == last or (text.isspace() and "reverse" not in ink.attributes + last.attributes)):
+                runs[-1] = (runs[-1][0] + text, last)
+            elif text:
+                runs.append((text, last := ink))
+        return runs
+
+    def ansi(self, runs: Sequence[Run], on_screen: Sequence[Run] = ()) -> str:
+        """For a cursor at the row's start. The runs that are there already are stepped over."""
+        there, column = {}, 0
+        for run in on_screen:
+            there[column] = run
+            column += cell_len(run[0])
+        parts: list[str] = []
+        column, cursor, ink = 0, 0, None
+        for run in runs:
+            end = column + cell_len(run[0])
+            if there.get(column) != run:
+                change = self._changes.get((ink, run[1])) or self._change(ink, run[1])
+                parts += (f"\x1b[{column + 1}G" if cursor != column else "", change, run[0])
+                cursor, ink = end, run[1]
+            column = end
+        return "".join(parts) + "\x1b[m" if parts else ""
+
+    def _translated(self, row: Row) -> Row:
+        if self._glyphs is ASCII:
+            return [(to_ascii(text).ljust(cell_len(text))[: cell_len(text)], role) for text, role in row]
+        return [(text.translate(self._glyphs.translation or {}), role) for text, role in row]
+
+    def _mix(self, role: str) -> Ink:
+        colour, _, attributes = role.partition(" ")
+        name, _, strength = colour.partition("/")
+        front = self._theme.colour(name, int(strength or 100))
+        if name == "muted" and strength and front == self._theme.colour(name):
+            attributes = "dim"  # old figures, in a theme that cannot shade them
+        self._inks[role] = Ink(front, self._theme.colour("background"), attributes)
+        return self._inks[role]
+
+    def _change(self, before: Ink | None, ink: Ink) -> str:
+        """The codes of only what differs."""
+        codes = [*self._codes(ink.back, foreground=False)] if before is None else []
+        if before is None or ink.front != before.front:
+            codes += self._codes(ink.front, foreground=True)
+        had = before.attributes if before else ""
+        if ink.attributes != had:
+            codes += ["22"] * ("bold" in had or "dim" in had) + ["27"] * ("reverse" in had)
+            codes += [_ATTRIBUTES[name] for name in ink.attributes.split()]
+        self._changes[before, ink] = f"\x1b[{';'.join(codes)}m" if codes else ""
+        return self._changes[before, ink]
+
+    def _codes(self, colour: str, foreground: bool) -> tuple[str, ...]:
+        return (
+            ()
+            if colour == "default" and not foreground
+            else Color.parse(colour).downgrade(self._system).get_ansi_codes(foreground)
+        )

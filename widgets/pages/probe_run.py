@@ -1,0 +1,62 @@
+"""The dashboard's probe: run on a daemon thread, so that the screen stays live and can cancel it."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from phasetop.monitor.live.session import Session
+from phasetop.monitor.pipeline import ProbeEvent
+from phasetop.monitor.probe.runner import TESTS, Probe, ProbeProgress, ProbeResult
+
+
+@dataclass(slots=True)
+class ProbeRun:
+    """Of one target."""
+
+    session: Session
+    index: int
+    on_change: Callable[[], None]
+    test: str = "quick"  # the one chosen
+    progress: ProbeProgress | None = None
+    result: ProbeResult | None = None
+    _probe: Probe | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._probe is not None
+
+    def cost(self) -> str:
+        return self._new_probe().cost()
+
+    def choose(self, steps: int) -> None:
+        if not self.running:
+            names = list(TESTS)
+            self.test = names[(names.index(self.test) + steps) % len(names)]
+
+    def start(self) -> None:
+        if not self.running:
+            self._probe, self.progress, self.result = self._new_probe(), None, None
+            threading.Thread(target=self._run, args=(self._probe,), daemon=True).start()
+
+    def cancel(self) -> None:
+        if probe := self._probe:
+            probe.cancel()
+
+    def _new_probe(self) -> Probe:
+        endpoint = self.session.targets[self.index].endpoint
+        return Probe(endpoint, lambda: self.session.snapshots[self.index], self.test, on_progress=self._advance)
+
+    def _advance(self, progress: ProbeProgress) -> None:
+        self.progress = progress
+        self.on_change()
+
+    def _run(self, probe: Probe) -> None:
+        clock = self.session.targets[self.index].endpoint.clock
+        self.session.post(self.index, ProbeEvent(clock(), running=True))
+        try:
+            self.result = probe.run()
+        finally:
+            speeds = self.result.speeds() if self.result else None
+            self.session.post(self.index, ProbeEvent(clock(), running=False, speeds=speeds))
+            self._probe = None
+            self.on_change()
