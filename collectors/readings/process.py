@@ -31,6 +31,21 @@ class Launch:
     lazy_weights: bool = False  # some weights are read from disk as they are needed, by design
     backend: str | None = None  # in lower case, where a device is named by it: "vulkan", "cuda"
     rocm_aiter: bool | None = None  # AMD's tuned kernels; None where the engine has no such switch
+    keep_alive_s: float | None = None  # how long an idle model stays loaded, unless a request says; below 0, for ever
+    loaded_models_limit: int | None = None  # how many models may be loaded at once
+    lora_slots: int | None = None  # how many LoRA adapters one batch may hold
+    context_per_slot: int | None = None  # the most tokens that one request may take of a shared KV pool
+    # Each flag that bears on speed, with its value. Never a path or a key.
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Runner:
+    """A child process that serves one model for Ollama, llama-swap or llama.cpp's router."""
+
+    port: int  # in the server's own network namespace
+    pid: int
+    model: str | None = None  # the id that requests use; None while it loads, or where it cannot be told
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,3 +55,5 @@ class ServerProcess:
     pids: tuple[int, ...]  # the server first, then its descendants
     folder: str | None  # its working directory, against which a relative model path is read
     launch: Launch
+    port: int | None = None  # that it listens on in its own network namespace, which a container may publish as another
+    runners: tuple[Runner, ...] = ()  # of every loaded model, watched or not
