@@ -15,7 +15,6 @@ from phasetop.cli.options.settings import NoServer, Settings, UsageError
 from phasetop.cli.wiring.recording import add_record_arguments, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.monitor.diagnosis.summary import DiagnosisSummary
-from phasetop.monitor.diagnosis.verdict import BLIND, IDLE
 from phasetop.monitor.live.session import Session
 from phasetop.monitor.output.doctor import Report, plain_report, report_json
 from phasetop.monitor.output.doctor_markdown import markdown_report
@@ -95,7 +94,7 @@ def _watch(
 
 
 def _next_step(snapshot: Snapshot, was_idle: bool) -> str | None:
-    if snapshot.diagnosis.verdict == BLIND:
+    if snapshot.diagnosis.kind == "no_figures":
         return _BLIND_NOTE
     if not was_idle or snapshot.status == "loading" or snapshot.is_lost:
         return None
@@ -104,9 +103,10 @@ def _next_step(snapshot: Snapshot, was_idle: bool) -> str | None:
 
 def _report(visit: DiagnosisSummary, load: OwnLoad | None, with_failure: bool) -> Report:
     snapshot = visit.summary()
-    if load and load.failure and snapshot.diagnosis.verdict in (BLIND, IDLE):
+    if load and load.failure and snapshot.diagnosis.kind in ("no_figures", "idle"):
         snapshot = replace(
-            snapshot, diagnosis=replace(snapshot.diagnosis, verdict="The probe failed: no verdict on speed")
+            snapshot,
+            diagnosis=replace(snapshot.diagnosis, verdict="The probe failed: no verdict on speed", kind="probe_failed"),
         )
     notes = [
         load.failure if load and with_failure else None,

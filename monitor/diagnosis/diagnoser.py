@@ -11,7 +11,7 @@ from phasetop.monitor.diagnosis.history.server import ServerHistory
 from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, is_good_news, without_duplicates
 from phasetop.monitor.diagnosis.rules.table import RULES, Rule
 from phasetop.monitor.diagnosis.verdict import verdict, wait_split
-from phasetop.monitor.snapshot.findings import Diagnosis, Finding
+from phasetop.monitor.snapshot.findings import Diagnosis, Finding, VerdictKind
 from phasetop.monitor.snapshot.server import Snapshot
 
 HOLD_S = 8.0
@@ -61,12 +61,13 @@ class Diagnoser:
         suspicions = self._suspicions.values()
         findings = without_duplicates(each.finding for each in suspicions if each.shown) if suspicions else ()
         episodes = self._log.add(findings, time_s)
+        kind: VerdictKind
         if findings and findings[0].severity != "info":
-            text, healthy = findings[0].summary, False
+            text, kind = findings[0].summary, "finding"
         else:
             suspicious = any(each.finding.severity != "info" for each in suspicions)
-            text, healthy = verdict(case, suspicious, not all(map(is_good_news, findings)))
-        return Diagnosis(text, healthy, findings, wait_split(case), tuple(ruled_out), tuple(unchecked), episodes)
+            text, kind = verdict(case, suspicious, not all(map(is_good_news, findings)))
+        return Diagnosis(text, kind, findings, wait_split(case), tuple(ruled_out), tuple(unchecked), episodes)
 
     def _suspect(self, rule: Rule, finding: Finding, time_s: float) -> None:
         suspicion = self._suspicions.setdefault(rule.id, _PendingFinding(finding, time_s, time_s))

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from phasetop.monitor.diagnosis.ranking import is_superseded, is_worse, worst_first
 from phasetop.monitor.diagnosis.rules.table import RULES
-from phasetop.monitor.diagnosis.verdict import IDLE, SLOW
-from phasetop.monitor.snapshot.findings import Diagnosis, Finding
+from phasetop.monitor.diagnosis.verdict import IDLE
+from phasetop.monitor.snapshot.findings import Diagnosis, Finding, VerdictKind
 from phasetop.monitor.snapshot.server import Snapshot
 
 _HANG = next(rule.label for rule in RULES if rule.id == "hung")
@@ -36,7 +36,7 @@ class DiagnosisSummary:
         self._cleared.update(diagnosis.ruled_out)
         self._unchecked.update(diagnosis.unchecked)
         self._wait_s = diagnosis.wait_s or self._wait_s
-        if diagnosis.healthy or diagnosis.verdict.startswith(SLOW):
+        if diagnosis.healthy or diagnosis.kind == "slow":
             self._judged = diagnosis
         if diagnosis.ruled_out or diagnosis.unchecked:
             self._worked = diagnosis
@@ -60,10 +60,11 @@ class DiagnosisSummary:
         open_labels = [rule.label for rule in RULES if self._worst.keys().isdisjoint({rule.id, *rule.hidden_by})]
         # Earlier progress does not rule out a hang that has just begun.
         cleared = self._cleared - ({_HANG} & dict(latest.diagnosis.unchecked).keys())
-        verdict, healthy = (faults[0].summary, False) if faults else self._verdict()
+        kind: VerdictKind
+        verdict, kind = (faults[0].summary, "finding") if faults else self._verdict()
         diagnosis = Diagnosis(
             verdict,
-            healthy,
+            kind,
             findings,
             self._wait_s,
             tuple(label for label in open_labels if label in cleared),
@@ -83,13 +84,13 @@ class DiagnosisSummary:
         )
         return replace(latest, info=self._described.info, diagnosis=diagnosis)
 
-    def _verdict(self) -> tuple[str, bool]:
+    def _verdict(self) -> tuple[str, VerdictKind]:
         latest = self._latest
         if latest.is_lost or latest.status == "loading":
-            return latest.message or latest.status, False
+            return latest.message or latest.status, "unavailable"
         last = latest.diagnosis
         # It may end in a state that no rule names, such as a queue with no visible cause.
         if last is self._worked and not last.healthy and (latest.waiting or not latest.now.generated_tokens):
-            return last.verdict, False
+            return last.verdict, last.kind
         chosen = self._judged or self._worked or latest.diagnosis
-        return chosen.verdict or IDLE, chosen.healthy
+        return (chosen.verdict, chosen.kind) if chosen.verdict else (IDLE, "idle")

@@ -4,6 +4,7 @@ from phasetop.monitor.diagnosis.context import RuleContext
 from phasetop.monitor.diagnosis.rules.over_time import thinking_s
 from phasetop.monitor.diagnosis.rules.traffic import LASTING_QUEUE_S, queue_wait_s
 from phasetop.monitor.formats.numbers import count, duration, number
+from phasetop.monitor.snapshot.findings import VerdictKind
 
 IDLE = "Idle: no verdict on speed until there is a request or a probe"
 BLIND = "No live figures from this server: only a probe can judge its speed"
@@ -12,31 +13,31 @@ _SILENT_S, _LONG_SILENCE_S = 3.0, 12.0
 _RECENT_LOAD_S = 120.0
 
 
-def verdict(case: RuleContext, suspicious: bool, noted: bool) -> tuple[str, bool]:
-    """The line, and whether it says that measured work is healthy.
+def verdict(case: RuleContext, suspicious: bool, noted: bool) -> tuple[str, VerdictKind]:
+    """The line, and its kind.
 
     `suspicious`: a warning awaits confirmation. `noted`: a note that is not good news stands beside the line.
     """
     snapshot, trail = case.snapshot, case.trail
     if snapshot.status not in ("ok", "no_metrics"):
-        return snapshot.message or "", False
+        return snapshot.message or "", "unavailable"
     if not case.active:
-        return (BLIND if case.has_no_metrics else IDLE), False
+        return (BLIND, "no_figures") if case.has_no_metrics else (IDLE, "idle")
     if trail.queue.length_s >= LASTING_QUEUE_S and (wait_s := queue_wait_s(case)) >= 1:
         why = "behind a prompt" if snapshot.prefilling else "for a reason that cannot be seen"
-        return f"{count(trail.queue.beats[-1].waiting)} waiting about {duration(wait_s)}, {why}", False
+        return f"{count(trail.queue.beats[-1].waiting)} waiting about {duration(wait_s)}, {why}", "unexplained_queue"
     if trail.frozen_s >= _SILENT_S and not snapshot.prefilling and case.now.generated_tokens is not None:
-        return f"Busy, with no token for {duration(trail.frozen_s)}", False
+        return f"Busy, with no token for {duration(trail.frozen_s)}", "no_tokens"
     if trail.frozen_s >= _LONG_SILENCE_S and case.now.generated_tokens is not None:
-        return f"No token for {duration(trail.frozen_s)}: a long prompt, or a hang", False
+        return f"No token for {duration(trail.frozen_s)}: a long prompt, or a hang", "no_tokens"
     if case.tokens_per_s is None:
         if snapshot.prefilling:
-            return "Reading a prompt: no verdict until tokens flow", False
+            return "Reading a prompt: no verdict until tokens flow", "too_early"
         # The first reading has no count of tokens either, since it takes two to make one.
         uncounted = (
             case.now.generated_tokens is None and (case.has_no_metrics or case.now.span_s > 0) and not snapshot.probing
         )
-        return BLIND if uncounted else "Working: too few tokens yet for a verdict", False
+        return (BLIND, "no_figures") if uncounted else ("Working: too few tokens yet for a verdict", "too_early")
     parts = [f"{number(case.tokens_per_s)} tok/s" + (" each" if (case.now.batch or 1.0) >= 1.5 else "")]
     if case.recently_probed:  # its tiny and cached prompts would pull the window's mean down
         if case.fresh_probe and snapshot.probe and snapshot.probe.ttft_s is not None:
@@ -46,13 +47,15 @@ def verdict(case: RuleContext, suspicious: bool, noted: bool) -> tuple[str, bool
     if snapshot.waiting == 0:
         parts.append("no queue")
     if suspicious:
-        return f"Checking: {', '.join(parts)}", False
+        return f"Checking: {', '.join(parts)}", "checking"
     if case.is_slow:
-        return f"{SLOW}: {', '.join(parts)}", False
+        return f"{SLOW}: {', '.join(parts)}", "slow"
     if noted:
-        return f"No clear fault: {', '.join(parts)}", True
+        return f"No clear fault: {', '.join(parts)}", "notes_only"
     # With no healthy speed to compare, a slow server could pass every check that can be made.
-    return f"{'Nothing is wrong' if case.is_at_healthy_speed else 'No fault found'}: {', '.join(parts)}", True
+    if not case.is_at_healthy_speed:
+        return f"No fault found: {', '.join(parts)}", "no_fault_found"
+    return f"Nothing is wrong: {', '.join(parts)}", "healthy"
 
 
 def wait_split(case: RuleContext) -> tuple[tuple[str, float], ...]:

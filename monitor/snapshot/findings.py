@@ -1,8 +1,64 @@
 """What the diagnosis says of a target."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from phasetop.monitor.snapshot.hardware import Severity
+
+VerdictKind = Literal[
+    "finding",
+    "unavailable",
+    "probe_failed",
+    "no_figures",
+    "idle",
+    "unexplained_queue",
+    "no_tokens",
+    "errors",
+    "too_early",
+    "checking",
+    "slow",
+    "notes_only",
+    "no_fault_found",
+    "healthy",
+]
+# How to show a verdict. Only `good` earns a tick; `doubt` is a symptom with no known cause.
+Tone = Literal["good", "neutral", "doubt", "fault"]
+
+
+@dataclass(frozen=True, slots=True)
+class VerdictRow:
+    title: str  # how its line begins, or what stands in it
+    tone: Tone
+    meaning: str
+    healthy: bool = False  # work was measured, and no check that could be made gave a warning
+
+
+VERDICTS: Mapping[VerdictKind, VerdictRow] = {
+    "finding": VerdictRow("A finding", "fault", "A measured symptom and its cause, at warning or critical."),
+    "unavailable": VerdictRow(
+        "The server's state", "neutral", "The server is down, silent, loading or asleep, or it refuses phasetop."
+    ),
+    "probe_failed": VerdictRow("The probe failed", "doubt", "The probe got no reply that it could time."),
+    "no_figures": VerdictRow("No live figures", "neutral", "Neither metrics nor requests show what the server does."),
+    "idle": VerdictRow("Idle", "neutral", "No request runs or waits, so there is no speed to judge."),
+    "unexplained_queue": VerdictRow("N waiting", "doubt", "A queue lasts, and no check has said why yet."),
+    "no_tokens": VerdictRow("No token for N s", "doubt", "Requests run, and nothing moves: a long prompt, or a hang."),
+    "errors": VerdictRow("Some requests fail", "doubt", "Requests failed or were abandoned, too few for a warning."),
+    "too_early": VerdictRow("Working", "neutral", "There is work, but too few tokens yet to judge its speed."),
+    "checking": VerdictRow("Checking", "neutral", "A warning is waiting to be confirmed."),
+    "slow": VerdictRow("Slow, with no visible cause", "doubt", "The speed is too low, and no check says why."),
+    "notes_only": VerdictRow("No clear fault", "neutral", "There are notes, and no warning.", healthy=True),
+    "no_fault_found": VerdictRow(
+        "No fault found",
+        "neutral",
+        "The checks that could be made passed, but the speed or the queue could not be judged.",
+        healthy=True,
+    ),
+    "healthy": VerdictRow(
+        "Nothing is wrong", "good", "No check fired, and the speed is in the healthy band.", healthy=True
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +87,18 @@ class Episode:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    verdict: str = ""  # the top line when there is no finding: "Nothing is wrong: ...", "Idle: ..."
-    healthy: bool = False  # the verdict rests on measured work
+    verdict: str = ""  # the top line, for people; code goes by `kind`
+    kind: VerdictKind = "unavailable"
     findings: tuple[Finding, ...] = ()  # the root cause first
     wait_s: tuple[tuple[str, float], ...] = ()  # where a request's wait goes: load, queue, prefill, thinking, decode
     ruled_out: tuple[str, ...] = ()  # a few words each
     unchecked: tuple[tuple[str, str], ...] = ()  # a few words, and why it could not be checked
     episodes: tuple[Episode, ...] = ()  # oldest first
+
+    @property
+    def tone(self) -> Tone:
+        return VERDICTS[self.kind].tone
+
+    @property
+    def healthy(self) -> bool:
+        return VERDICTS[self.kind].healthy
