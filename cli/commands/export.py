@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from prometheus_client import start_http_server
 
 from phasetop.cli.console.output import tell
-from phasetop.cli.options.settings import Settings, UsageError
+from phasetop.cli.options.settings import Settings, UsageError, checked, listen_address
 from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, limit_watch, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.collectors.plain_text import plain_text
@@ -25,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
-    limits, exporter, where = limit_watch(args), Exporter(), listen_address(args.listen)
+    limits, exporter = limit_watch(args), Exporter()
+    where = checked(listen_address, args.listen, "--listen")
     session = open_session(args)
     try:
         with _serving(exporter, *where) as url, recording(session, args, on_problem=tell):
@@ -38,14 +39,6 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     finally:
         session.stop()
     return 0
-
-
-def listen_address(text: str) -> tuple[str, int]:
-    """With no host it is loopback, also for `:9877`, which elsewhere means every interface."""
-    host, _, port = text.strip().removeprefix("http://").rpartition(":")
-    if not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
-        raise UsageError(f"--listen must be PORT or HOST:PORT, not '{plain_text(text, 60)}'.")
-    return host.strip("[]") or _LOOPBACK, int(port)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from phasetop.collectors.plain_text import plain_text
 from phasetop.themes.yaml_file import YamlError, read_yaml
 
 # These hold for the whole run, so a target cannot have its own.
-_GLOBAL = ("interval", "duration", "theme", "ascii", "no_gpu_counters", "prometheus", "prometheus_key")
+_GLOBAL = "interval duration theme ascii no_gpu_counters prometheus prometheus_key proxy show_text".split()
 _PATHS = ("ca_file", "model")
 _LISTS = ("targets", "limits")
 

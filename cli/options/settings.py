@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from phasetop.collectors.readings.engine import ENGINE_NAMES
+
+_Value = TypeVar("_Value")
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
 class UsageError(Exception):
@@ -15,6 +18,22 @@ class UsageError(Exception):
 
 class NoServer(Exception):
     """No server answered: exit status 3."""
+
+
+class ListenAddress(NamedTuple):
+    """Where phasetop itself listens. Port 0 asks the system for a free one."""
+
+    host: str
+    port: int
+
+
+def listen_address(text: str) -> ListenAddress:
+    """With no host it is loopback, also for `:9877`, which elsewhere means every interface."""
+    host, _, port = text.strip().removeprefix("http://").removesuffix("/").rpartition(":")
+    is_port = port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536
+    if not is_port or "/" in host or "@" in host:
+        raise ValueError("PORT or HOST:PORT")
+    return ListenAddress(host.strip("[]") or "127.0.0.1", int(port))
 
 
 def _number(low: float, high: float) -> Callable[[str], float]:
@@ -31,9 +50,17 @@ def _number(low: float, high: float) -> Callable[[str], float]:
 
 
 def _switch(text: str) -> bool:
-    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+    if text.lower() not in _YES + _NO:
         raise ValueError("true or false")
-    return text.lower() in ("true", "yes", "on", "1")
+    return text.lower() in _YES
+
+
+def _auto_on_off(text: str) -> str:
+    """A tool that rewrites YAML turns `on` and `off` into `true` and `false`, so those count too."""
+    word = text.lower()
+    if word not in ("auto", *_YES, *_NO):
+        raise ValueError("auto, on or off")
+    return "on" if word in _YES else "off" if word in _NO else "auto"
 
 
 def _engine(text: str) -> str:
@@ -131,6 +158,17 @@ class Settings:
     prometheus_key: str | None = field(
         default=None, repr=False, metadata=_option(_key, "KEY", "a bearer token for it; --api-key is never sent there")
     )
+    requests: Literal["auto", "on", "off"] = field(
+        default="auto",
+        metadata=_option(_auto_on_off, "WHEN", "follow a local server's requests by its sockets: auto, on or off"),
+    )
+    proxy: ListenAddress | None = field(
+        default=None,
+        metadata=_option(listen_address, "[HOST:]PORT", "pass clients' requests on from this port, and time each"),
+    )
+    show_text: bool = field(
+        default=False, metadata=_option(_switch, None, "show the words around a prompt's change, on the screen only")
+    )
     no_gpu_counters: bool = field(
         default=False, metadata=_option(_switch, None, "leave NVIDIA's profiling counters (GPM) to other tools")
     )
@@ -144,9 +182,13 @@ OPTIONS: Mapping[str, Option] = {each.name: each.metadata["option"] for each in 
 
 
 def parse_setting(name: str, text: str, where: str) -> Any:
-    """Check one value. `where` is how the user wrote its name, for the message."""
+    return checked(OPTIONS[name].parse, text, where, secret=name.endswith("_key"))
+
+
+def checked(parse: Callable[[str], _Value], text: str, where: str, secret: bool = False) -> _Value:
+    """One parsed value, or a UsageError. `where` is how the user wrote its name, for the message."""
     try:
-        return OPTIONS[name].parse(text.strip())
+        return parse(text.strip())
     except ValueError as expected:
-        found = "" if name.endswith("_key") else f", not {text[:60]!r}"
+        found = "" if secret else f", not {text[:60]!r}"
         raise UsageError(f"{where} must be {expected}{found}.") from expected

@@ -81,3 +81,16 @@ def test_a_message_never_holds_the_key(load, data):
     with pytest.raises(UsageError) as error:
         load(data)
     assert "sk-secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(("word", "meant"), [("on", "on"), ("Off", "off"), ("true", "on"), ("no", "off")])
+def test_requests_takes_the_words_that_yaml_reads_as_booleans(load, word, meant):
+    config = load(f"targets:\n  own: {{url: 1, requests: {word}}}\n  other: 2")
+    assert [target.settings.requests for target in config.targets.values()] == [meant, "auto"]
+
+
+@pytest.mark.parametrize(
+    ("text", "host"), [("81", "127.0.0.1"), (":81", "127.0.0.1"), ("0.0.0.0:81", "0.0.0.0"), ("[::1]:81", "::1")]
+)
+def test_the_proxy_listens_on_loopback_unless_a_host_is_named(load, text, host):
+    assert load("", proxy=text).settings.proxy == (host, 81)

@@ -4,8 +4,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from phasetop.cli.commands.export import listen_address
-from phasetop.cli.options.settings import UsageError
+from phasetop.cli.options.settings import listen_address
 from tests.cli.processes import PATIENCE_S, Vllm, fetch, finished, started
 
 
@@ -24,7 +23,7 @@ def test_only_a_named_host_opens_it_beyond_loopback(text, address):
 
 @pytest.mark.parametrize("text", ["", "host", "70000", "host:-1", "²"])
 def test_a_bad_address_is_refused(text):
-    with pytest.raises(UsageError, match="PORT"):
+    with pytest.raises(ValueError, match="PORT"):
         listen_address(text)
 
 
