@@ -4,6 +4,7 @@ Rates and shares of time cover the span since the source's previous look, so the
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class DeviceProcess:
     name: str | None = None  # None when no such pid is visible from here, as across a container's wall
     computes: bool = True  # False for one that only draws, such as the desktop
     partition: int | None = None
+    busy_share: float | None = None  # of the device's time, where the driver tells it for each process
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,24 @@ class DeviceReading:
     absent_pids: frozenset[int] = frozenset()  # server processes that were seen not to have it open
     partitions: tuple[Partition, ...] = ()
     asleep: bool = False  # powered down, and left unread so as not to wake it
+    max_power_limit_watts: float | None = None  # the highest limit that the card accepts
+    target_temperature_c: float | None = None  # it lowers its clock to stay under this
+    is_laptop: bool = False  # the laptop's firmware sets the power limit, and `nvidia-smi -pl` cannot
+    built_for_models: bool = False  # shares the CPU's memory, yet is no mere display chip: a Mac's or a Jetson's
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadGpu:
+    """A GPU that is in the machine and cannot be read."""
+
+    name: str
+    # With the first two no engine can use the GPU either. With "no_reader" it works, out of phasetop's sight.
+    cause: Literal["driver_not_loaded", "no_library", "no_reader"]
+    why: str  # a sentence
+    fix: str  # a sentence or two
+    spec: DeviceSpec | None = None
+    integrated: bool = False  # the display chip of a PC's processor
+    seen: bool = True  # False where only its software was found, so the machine may have no such card
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +122,17 @@ class ProcessLoad:
     allowed_cpus: int | None = None
     quota_cores: float | None = None  # the tightest cgroup limit above it
     quota_hit_share: float | None = None  # share of scheduler periods in which that limit stopped it
+    visible_gpus: tuple[str, ...] | None = None  # its CUDA_VISIBLE_DEVICES: indexes or UUIDs; None where not set
+
+
+@dataclass(frozen=True, slots=True)
+class BusyProgram:
+    """The processes of one name that take CPU time beside the servers."""
+
+    name: str
+    pid: int  # of the busiest
+    busy_cores: float  # of all of them
+    processes: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +157,7 @@ class HostReading:
     reread_bytes_per_s: float | None = None  # file pages read again soon after they were evicted
     memory_stall_share: float | None = None  # share of time in which some task waited for memory
     servers: tuple[ProcessLoad, ...] = ()
+    busy_programs: tuple[BusyProgram, ...] = ()  # busiest first; looked for only while the CPU is contended
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,3 +170,4 @@ class HardwareReading:
     host: HostReading | None = None
     problem: str | None = None  # why this source is broken; "nothing of this kind here" is no problem
     remote: bool = False  # the user named this source for the target, so it counts wherever the server runs
+    unread: tuple[UnreadGpu, ...] = ()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from phasetop.collectors.readings.hardware import DeviceProcess, PcieLink
+from phasetop.collectors.readings.hardware import BusyProgram, DeviceProcess, PcieLink, UnreadGpu
 
 Severity = Literal["info", "warning", "critical"]
 
@@ -38,6 +38,7 @@ class HostLoad:
     swap_in_bytes_per_s: float | None = None  # this and the next two are for the whole machine
     reread_bytes_per_s: float | None = None
     memory_stall_share: float | None = None
+    busy_programs: tuple[BusyProgram, ...] = ()  # other than the server, busiest first; only while the CPU is contended
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,10 +75,18 @@ class DeviceView:
     mean_busy_share: float | None = None  # over the window; `busy_share` is the latest
     memory_busy_share: float | None = None  # over the window; share of time with any access, not bandwidth
     server_memory_bytes: int | None = None  # held on it by the target's processes
-    other_processes: tuple[DeviceProcess, ...] = ()  # known to compute on it and not to be the target's
+    other_processes: tuple[DeviceProcess, ...] = ()  # they work on it and are not the target's; never the desktop
     spilled_bytes: int | None = None  # system RAM in use by a card that has memory of its own
     link_under_load: PcieLink | None = None  # an idle card narrows its link, so only a busy one's is given
     host_load: HostLoad | None = None  # on the host only
+    processes_read: bool = False  # the driver lists every process, so no `other_processes` means that there are none
+    asleep: bool = False  # powered down, so no model is on it
+    default_power_limit_watts: float | None = None
+    raisable_power_limit_watts: float | None = None  # the limit can be raised to this; None if it cannot, or unknown
+    target_temperature_c: float | None = None
+    is_laptop: bool = False
+    on_battery: bool | None = None
+    is_display_chip: bool = False  # a PC processor's small integrated GPU, which is no better for a model than its CPU
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +95,7 @@ class HardwareView:
 
     devices: tuple[DeviceView, ...] = ()  # accelerators first, the host last
     problems: tuple[str, ...] = ()  # each a plain sentence with the next step
+    unread: tuple[UnreadGpu, ...] = ()  # given only where no GPU that can be read holds the model
 
     @property
     def serving(self) -> tuple[DeviceView, ...]:
