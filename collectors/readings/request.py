@@ -3,11 +3,13 @@
 A record holds no prompt, reply or key: it goes into recordings and the JSON.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 Source = Literal["sockets", "proxy"]
 Outcome = Literal["ok", "error", "abandoned"]  # abandoned: the client left first
+# evicted: the prompt did not change, but other requests took its place in the server's cache
+MissCause = Literal["text_changed", "tools_reordered", "history_rewritten", "evicted"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +18,28 @@ class PromptChange:
 
     since: int  # the id of that earlier request
     at: str  # the first part that differs: messages[N], tools[N], system, input[N] or prompt
-    offset: int  # characters of that part before the difference
+    offset: int  # characters of that part before the difference, up to 64 short
+    role: str | None = None  # of that part, if it is a message: system, developer, user, assistant or tool
+
+
+@dataclass(frozen=True, slots=True)
+class CacheMiss:
+    """Text that the server had read for an earlier request, and computed again."""
+
+    cause: MissCause
+    since: int  # the id of that earlier request
+    tokens: int
+    seconds: float | None = None
+    estimated: bool = False  # the server gave no count of cached tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """The words around a prompt's change, for the screen alone. No reading holds one, so none can be recorded."""
+
+    before: str = field(repr=False)  # what both prompts have
+    was: str = field(repr=False)  # how the earlier one goes on
+    now: str = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +67,9 @@ class Request:
     server_decode_s: float | None = None
     estimated: frozenset[str] = frozenset()  # by JSON name
     prompt_change: PromptChange | None = None
+    cache_miss: CacheMiss | None = None
+    truncated_from_tokens: int | None = None  # about how many were sent, if the server read only `prompt_tokens`
+    failure: str | None = None  # why its outcome is an error; never the server's words, which may quote the prompt
 
     @property
     def ttft_s(self) -> float | None:
