@@ -8,6 +8,11 @@ from phasetop.collectors.readings.process import Launch, ServerProcess
 ENGINE_NAMES = ("vllm", "sglang", "llamacpp", "ollama", "tgi", "trtllm", "lmdeploy", "openai")
 
 Status = Literal["ok", "loading", "sleeping", "stale", "down", "unauthorized", "no_metrics"]
+# Why requests wait although a slot is free:
+#   kv_reserved  the free KV is promised to the running requests, for the output that their `max_tokens` allows
+#   lora         the batch already holds as many LoRA adapters as it may
+#   deferred     the engine put them off for a cause that it does not name, such as a KV transfer or a grammar
+WaitReason = Literal["kv_reserved", "lora", "deferred"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,14 @@ class Counters:
     draft_tokens: float | None = None
     accepted_tokens: float | None = None
     read_bytes: float | None = None  # the engine's own estimate, per GPU
+    graph_decode_steps: float | None = None  # decode steps that replayed a CUDA graph
+    eager_decode_steps: float | None = None  # and those that did not
+    # The next four are of the whole server, and its first replica carries them.
+    ended_requests: float | None = None  # however they ended
+    failed_requests: float | None = None
+    abandoned_requests: float | None = None  # their client left first
+    # Where abandonment has no counter: successful replies less finished requests. It can fall, and be below zero.
+    unfinished_replies: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +94,10 @@ class Replica:
     counters: Counters = Counters()
     latencies: Latencies = Latencies()
     slots: tuple[Slot, ...] = ()
+    slot_limit: int | None = None  # the most requests that may run at once, as the scheduler enforces it
+    wait_reason: WaitReason | None = None
+    unreceived: float | None = None  # of `waiting`, those that the scheduler has yet to take from the HTTP server
+    report_age_s: float | None = None  # since the scheduler last reported. A live one does so at least when idle
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +116,10 @@ class ServerInfo:
     memory_bytes: int | None = None  # weights and KV pool together, where the engine says
     gpu_share: float | None = None  # of the model's memory, where the engine says
     device: str | None = None  # where the engine names its accelerator
-    launch: Launch = Launch()  # as far as the server itself tells
+    launch: Launch = Launch()  # as far as the server itself tells. Its `slots` is one replica's limit in force
+    asked_slots: int | None = None  # the value of the slots flag, where the engine may divide or cap it
+    slot_sharers: int | None = None  # the replicas among which that value is divided
+    largest_graph_batch: int | None = None  # a decode step of more requests runs without a CUDA graph
 
 
 @dataclass(frozen=True, slots=True)

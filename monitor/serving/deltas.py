@@ -8,7 +8,7 @@ from phasetop.collectors.readings.engine import Counters, Histogram, Latencies, 
 from phasetop.monitor.snapshot import histograms
 
 _CLEARLY_MORE = 1.3  # than the estimate: the steps were counted by several API servers
-_COUNTERS = tuple(each.name for each in fields(Counters))
+_COUNTERS = tuple(each.name for each in fields(Counters) if each.name != "unfinished_replies")
 _HISTOGRAMS = tuple(each.name for each in fields(Latencies))
 
 
@@ -29,6 +29,11 @@ class EngineDelta:
     draft_tokens: float | None = None
     accepted_tokens: float | None = None
     read_bytes: float | None = None
+    graph_decode_steps: float | None = None
+    eager_decode_steps: float | None = None
+    ended_requests: float | None = None
+    failed_requests: float | None = None
+    abandoned_requests: float | None = None
     # As in Latencies.
     ttft: Histogram | None = None
     itl: Histogram | None = None
@@ -63,7 +68,7 @@ class EngineDelta:
 
 
 _AMOUNTS = tuple(each.name for each in fields(EngineDelta) if each.name not in _HISTOGRAMS)
-_KEPT_HISTOGRAMS = tuple(name for name in _HISTOGRAMS if name not in ("whole", "step_tokens"))
+_KEPT_HISTOGRAMS = tuple(name for name in _HISTOGRAMS if name != "step_tokens")
 _amounts_of, _histograms_of = attrgetter(*_AMOUNTS), attrgetter(*_KEPT_HISTOGRAMS)
 
 
