@@ -13,8 +13,10 @@ from phasetop.monitor.roofline.live import present_traffic
 from phasetop.monitor.serving.engine_history import EngineHistory
 from phasetop.monitor.serving.rates import ratio
 from phasetop.monitor.serving.timeline import Timeline
-from phasetop.monitor.snapshot.figures import headline, missing_reasons
-from phasetop.monitor.snapshot.server import Figures, LastKnown, Latency, ProbeSpeeds, Snapshot
+from phasetop.monitor.snapshot.figures import headline
+from phasetop.monitor.snapshot.held import HeldFigures
+from phasetop.monitor.snapshot.missing import missing_reasons
+from phasetop.monitor.snapshot.server import Latency, ProbeSpeeds, Snapshot
 
 _STALE_INTERVALS, _LEAST_STALE_S = 2.5, 2.5
 
@@ -75,7 +77,7 @@ class TargetAnalysis:
         self._model = ModelReading(problem="The model is not known yet.")
         self._figures_s: float | None = None  # when the last figures came
         self._last_live: Snapshot | None = None
-        self._held: dict[str, tuple[float, Figures]] = {}
+        self._held = HeldFigures()
         self._diagnoser = Diagnoser()
         self._marker: str | None = None
         self._probing = False
@@ -84,7 +86,7 @@ class TargetAnalysis:
     def add(self, event: Event) -> None:
         if isinstance(event, EngineReading):
             if self._reading and self._reading.info and event.info and event.info.model != self._reading.info.model:
-                self._held, self._probe = ({}, None) if event.info.model else (self._held, self._probe)
+                self._held, self._probe = (HeldFigures(), None) if event.info.model else (self._held, self._probe)
             self._reading = self._engine.add(event)
             if self._reading.replicas:
                 self._figures_s = event.time_s
@@ -118,7 +120,8 @@ class TargetAnalysis:
         snapshot = self._with_probe(snapshot)
         snapshot = replace(snapshot, bandwidth=present_traffic(snapshot, self._model.problem))
         snapshot = replace(snapshot, missing=missing_reasons(snapshot, dict(self._engine.quirks.missing)))
-        snapshot = replace(snapshot, estimated=self._estimated(snapshot), held=self._hold(snapshot))
+        snapshot = replace(snapshot, estimated=self._estimated(snapshot))
+        snapshot = replace(snapshot, held=self._held.update(snapshot))
         if snapshot.replicas:
             self._last_live = snapshot
         elif self._last_live and self._figures_s is not None and snapshot.status not in ("ok", "sleeping"):
@@ -216,25 +219,6 @@ class TargetAnalysis:
         in_total = {"prefill_share": totals.prefill_share, "ttft_mean_s": totals.ttft.mean_s}
         values = headline(snapshot)
         return frozenset(name for name in names if values[name] is not None or in_total.get(name) is not None)
-
-    def _hold(self, snapshot: Snapshot) -> dict[str, LastKnown]:
-        """Someone who sends one prompt and then looks should still find its figures."""
-        poll = self._engine.latest_poll if snapshot.replicas else None
-        works = poll.works if poll else ()
-        renewed = {
-            "ttft_mean_s": any(work.first_tokens or (work.prefill and work.prefill.count) for work in works),
-            "itl_mean_s": any(work.token_gaps for work in works),
-            "cache_hit_rate": any(work.prompt_tokens_computed or work.prompt_tokens_cached for work in works),
-            "prefill_share": any(not work.is_empty for work in works),
-        }
-        for name, is_new in renewed.items():
-            if is_new and poll and name not in snapshot.missing:
-                self._held[name] = (poll.end_s, snapshot.now)
-        return {
-            name: LastKnown(then, snapshot.time_s - time_s)
-            for name, (time_s, then) in self._held.items()
-            if name in snapshot.missing
-        }
 
 
 def _total(gauges: list[float | None]) -> float | None:

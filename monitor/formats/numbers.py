@@ -5,6 +5,11 @@ GB = 1e9
 GIB = 1 << 30
 
 
+def marked(text: str, estimated: bool = True) -> str:
+    """A formatted figure, with `~` if it is an estimate."""
+    return f"~{text}" if estimated and text != DASH else text
+
+
 def number(value: float | None) -> str:
     """Two or three significant digits for small values, whole numbers with separators for large ones."""
     if value is None:
@@ -43,11 +48,20 @@ def duration(seconds: float | None) -> str:
 
 
 def duration_range(low_s: float, high_s: float | None) -> str:
-    """A histogram bucket. The last one has no upper edge."""
+    """A histogram bucket. The last one has no upper edge, and an exact value is a range with equal ends."""
+    if low_s == high_s:
+        return duration(low_s)
     if high_s is None:
         return f">{low_s:g} s"
     scale, unit = (1000, "ms") if high_s < 1 else (1, "s")
     return f"<{high_s * scale:g} {unit}" if low_s == 0 else f"{low_s * scale:g}–{high_s * scale:g} {unit}"
+
+
+def ago(age_s: float) -> str:
+    """An age, in coarse steps so that an idle screen is not redrawn each second."""
+    if age_s < 60:
+        return f"{age_s:.0f} s ago" if age_s < 10 else f"{age_s // 10 * 10:.0f} s ago"
+    return f"{age_s // 60:.0f} min ago" if age_s < 7200 else f"{number(age_s // 3600)} h ago"
 
 
 def size(size_bytes: float | None) -> str:

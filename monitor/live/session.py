@@ -1,15 +1,18 @@
 """Watches targets live. Pollers put events on one queue, and `ticks` feeds them to the analysis."""
 
 import functools
+import itertools
 import math
 import queue
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from phasetop.collectors.clock import now_s
 from phasetop.collectors.hardware.sources import HardwareSource
 from phasetop.collectors.readings.hardware import HardwareReading
+from phasetop.collectors.readings.request import RequestSource
 from phasetop.monitor.live.polling import Poller
 from phasetop.monitor.live.server_poller import ServerFeed, Target
 from phasetop.monitor.pipeline import Event, SourceStarted, TargetAnalysis, TargetSetup
@@ -53,6 +56,9 @@ class Session:
         self._analyses: list[TargetAnalysis] = []
         self._feeds: list[ServerFeed] = []
         self._pollers: list[Poller] = []
+        self._request_sources: list[tuple[int, RequestSource]] = []
+        self._request_ids: defaultdict[int, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._requests_wanted = False
         self._started_sources: list[SourceStarted] = []
         self._events: queue.SimpleQueue[tuple[int | None, Event]] = queue.SimpleQueue()
         self._arrivals: queue.SimpleQueue[Sequence[Target]] = queue.SimpleQueue()
@@ -66,6 +72,18 @@ class Session:
         """From any thread."""
         self._events.put((index, event))
 
+    def add_request_source(self, index: int, source: RequestSource) -> None:
+        """It is read at each tick, and closed when the session stops."""
+        self._request_sources.append((index, source))
+
+    def request_ids(self, index: int) -> Iterator[int]:
+        """The numbers for a target's requests, which all its sources share."""
+        return self._request_ids[index]
+
+    def want_requests(self, wanted: bool) -> None:
+        """From any thread: whether single requests are asked for even of a server whose metrics lack nothing."""
+        self._requests_wanted = wanted
+
     def finish(self) -> None:
         """From any thread: `ticks` gives one last tick at once, from readings that are newer than this call."""
         self._woken.set()
@@ -75,6 +93,8 @@ class Session:
         self._woken.set()
         for poller in self._pollers:
             poller.stop()
+        for _, source in self._request_sources:
+            source.close()
 
     def ticks(self, duration_s: float | None = None) -> Iterator[tuple[Snapshot, ...]]:
         """Every target's snapshot, at once and then each interval, with a last one when `duration_s` is up."""
@@ -105,6 +125,8 @@ class Session:
         if self._local_hardware and (self._server_pids() or any(each.setup.placement.local for each in self.targets)):
             sources, self._local_hardware = self._local_hardware(self._server_pids), None
             self._poll([self._add_hardware(source, None) for source in sources], min(grace_s, 0.2))
+        for index, requests in self._request_sources:
+            self.post(index, requests.read(now_s()))
         while not self._events.empty():
             self._deliver(*self._events.get())
         time_s = now_s()

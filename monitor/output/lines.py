@@ -2,25 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from phasetop.monitor.formats import numbers
-from phasetop.monitor.snapshot.phrases import describe_server, figure, throttle_summary
+from phasetop.monitor.snapshot.figures import FIGURES
+from phasetop.monitor.snapshot.phrases import describe_server, throttle_summary
 from phasetop.monitor.snapshot.server import Snapshot
+from phasetop.monitor.snapshot.shown import shown
 
 _HEADER_EVERY = 30
-# The heading, the figure's JSON name, and its format.
-_COLUMNS = (
-    ("prefill/s", "prefill_tokens_per_s", numbers.number),
-    ("decode/s", "decode_tokens_per_s", numbers.number),
-    ("pre%", "prefill_share", numbers.percent),
-    ("    TTFT", "ttft_mean_s", numbers.duration),
-    ("     ITL", "itl_mean_s", numbers.duration),
-    ("run", "running", numbers.count),
-    ("wait", "waiting", numbers.count),
-    ("  KV", "kv_occupancy", numbers.percent),
-    (" hit", "cache_hit_rate", numbers.percent),
-    ("  GB/s", "bandwidth_bytes_per_s", numbers.gigabytes),
-    (" BW%", "bandwidth_utilisation", numbers.percent),
-)
+# Prefill comes first, as it does in time.
+_FIGURES = sorted(FIGURES.values(), key=lambda figure: figure.name != "prefill_tokens_per_s")
+_COLUMNS = {figure.name: figure.heading for figure in _FIGURES if figure.heading}
 
 
 class Lines:
@@ -34,7 +24,7 @@ class Lines:
             yield from (f"# {note}" for note in self._news(snapshot))
         if self._since_header >= _HEADER_EVERY:
             self._since_header = 0
-            yield f"time     {'target' if width else '':{width}}" + " ".join(heading for heading, _, _ in _COLUMNS)
+            yield f"time     {'target' if width else '':{width}}" + " ".join(_COLUMNS.values())
         self._since_header += 1
         for snapshot in snapshots:
             yield f"{clock_text} {snapshot.name if width else '':{width}}{_figures(snapshot)}"
@@ -59,7 +49,7 @@ class Lines:
 def _figures(snapshot: Snapshot) -> str:
     if snapshot.status != "ok" and not snapshot.replicas and not snapshot.from_probe:
         return f"{snapshot.status}: {snapshot.message}"
-    cells = " ".join(f"{figure(snapshot, name, style):>{len(heading)}}" for heading, name, style in _COLUMNS)
+    cells = " ".join(f"{shown(snapshot, name).text:>{len(heading)}}" for name, heading in _COLUMNS.items())
     cells += "  in a long batch" * snapshot.in_long_batch
     throttle = throttle_summary(snapshot.hardware)
     return cells + (f"  throttled: {throttle.text}" if throttle.severity in ("warning", "critical") else "")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from phasetop.monitor.formats import numbers
-from phasetop.monitor.snapshot.figures import HEADLINE
 from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView, Severity, Throttle
 from phasetop.monitor.snapshot.server import Snapshot
+from phasetop.monitor.snapshot.shown import shown
 
 _RANK = {"critical": 0, "warning": 1, "info": 2}
 NOT_LOCAL = "The server is not on this machine. Give --dcgm URL to read its GPUs, or --local if it is."
@@ -16,8 +16,7 @@ NOT_LOCAL = "The server is not on this machine. Give --dcgm URL to read its GPUs
 
 def figure(snapshot: Snapshot, name: str, style: Callable[[float | None], str]) -> str:
     """A headline figure, with `~` where it is an estimate."""
-    value = HEADLINE[name](snapshot)
-    return ("~" if value and name in snapshot.estimated else "") + style(value)
+    return shown(snapshot, name, style).text
 
 
 def model_name(model: str) -> str:

@@ -87,6 +87,7 @@ class LastKnown:
 
     figures: Figures
     age_s: float
+    estimated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +175,7 @@ class Snapshot:
     probe: ProbeSpeeds | None = None
     probe_age_s: float | None = None
     from_probe: frozenset[str] = frozenset()  # the figures that the last probe stands in for
+    from_requests: frozenset[str] = frozenset()  # the figures that come from single requests, not from the engine
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     history: tuple[ChartPoint, ...] = ()  # oldest first, one for each tick
 
