@@ -68,6 +68,7 @@ class Endpoint:
         self.address = address
         self.api_key = api_key
         self.clock: Callable[[], float] = now_s
+        self.has_left = False  # it was taken out of its fleet, which is no outage
         self._ca_file = ca_file
         self._client: httpx.Client | None = None
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()

@@ -96,8 +96,17 @@ def _per_engine(count: float | None, snapshot: Snapshot) -> float | None:
     return ratio(count, len(snapshot.replicas))
 
 
-# What users feel comes first.
+def _share_of_ended(count: float | None, figures: Figures) -> float | None:
+    """One or two requests that went wrong are chance, so they leave the share unknown."""
+    if count is None or 0 < count < _LEAST_SAMPLES:
+        return None
+    return ratio(count, figures.ended_requests)
+
+
+# What users feel comes first. Errors lead, because a server that fails its requests also looks fast and unloaded.
 _TRAITS = (
+    _Trait("errors", lambda each: _share_of_ended(each.now.failed_requests, each.now), numbers.percent, 3.0, 0.1),
+    _Trait("abandoned", lambda each: _share_of_ended(each.now.abandoned_requests, each.now), numbers.percent, 3.0, 0.2),
     _Trait("TTFT", lambda each: _mean_s(each.now.ttft), numbers.duration, 3.0, 0.25),
     _Trait("ITL", lambda each: _mean_s(each.now.itl), numbers.duration, 1.5, 0.003),
     _Trait("waiting", lambda each: _per_engine(each.waiting, each), numbers.count, 3.0, 4),
@@ -112,11 +121,7 @@ _TRAITS = (
 def odd_one_out(snapshots: Sequence[Snapshot]) -> dict[str, str]:
     """By name, a few words on each server that stands out. Figures are compared only among those of one model."""
     odd = dict(_silent(snapshots))
-    peers = defaultdict(list)
-    for snapshot in snapshots:
-        if snapshot.replicas:
-            peers[snapshot.info.model if snapshot.info else None].append(snapshot)
-    for group in peers.values():
+    for group in _by_model(snapshots):
         found: dict[str, str] = {}
         for trait in _TRAITS:
             # Of two, each differs from the other. The one that fares worse is the odd one.
@@ -124,6 +129,32 @@ def odd_one_out(snapshots: Sequence[Snapshot]) -> dict[str, str]:
                 found = dict(_outliers(group, trait)) | found
         odd |= found
     return odd
+
+
+def comparisons(snapshots: Sequence[Snapshot]) -> dict[str, str | None]:
+    """By name, how each server or one of its replicas stands out: None if it does not, absent if it has no peer."""
+    found: dict[str, str | None] = {}
+    for group in _by_model(snapshots):
+        for snapshot in group:
+            if len(snapshot.replicas) > 1:
+                found[snapshot.name] = _odd_replica(snapshot)
+            elif len(group) > 1:
+                found[snapshot.name] = None
+    return found | odd_one_out(snapshots)
+
+
+def _odd_replica(snapshot: Snapshot) -> str | None:
+    for name, how in odd_one_out(replica_rows(snapshot)).items():
+        return f"replica{name.removeprefix(snapshot.name)}: {how}"
+    return None
+
+
+def _by_model(snapshots: Sequence[Snapshot]) -> Iterable[list[Snapshot]]:
+    groups = defaultdict(list)
+    for snapshot in snapshots:
+        if snapshot.replicas:
+            groups[snapshot.info.model if snapshot.info else None].append(snapshot)
+    return groups.values()
 
 
 def _silent(snapshots: Sequence[Snapshot]) -> Iterator[tuple[str, str]]:
