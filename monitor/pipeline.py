@@ -31,6 +31,7 @@ class TargetSetup:
     interval_s: float = 1.0
     placement: Placement = field(default_factory=Placement)
     simulated: bool = False
+    lag_s: float = 0.0  # how long a reading may take to reach phasetop, as it does through Prometheus
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,16 @@ class Marker:
     name: str
 
 
-Event = EngineReading | RequestReading | HardwareReading | ModelReading | SourceStarted | ProbeEvent | Marker
+@dataclass(frozen=True, slots=True)
+class TargetLeft:
+    """The target was taken out of its fleet, as when it is scaled away. It has no snapshot from then on."""
+
+    time_s: float
+
+
+Event = (
+    EngineReading | RequestReading | HardwareReading | ModelReading | SourceStarted | ProbeEvent | Marker | TargetLeft
+)
 
 
 class TargetAnalysis:
@@ -156,7 +166,7 @@ class TargetAnalysis:
         if reading is None:
             return snapshot
         silent_s = now_s - reading.time_s
-        if reading.status == "ok" and silent_s > max(_STALE_INTERVALS * setup.interval_s, _LEAST_STALE_S):
+        if reading.status == "ok" and silent_s - setup.lag_s > max(_STALE_INTERVALS * setup.interval_s, _LEAST_STALE_S):
             message = f"{setup.name} has not answered for {numbers.duration(silent_s)}. It may be hung or overloaded."
             return replace(snapshot, message=message, info=reading.info)
         return replace(

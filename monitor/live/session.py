@@ -7,15 +7,17 @@ import queue
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from phasetop.collectors.clock import now_s
 from phasetop.collectors.hardware.sources import HardwareSource
 from phasetop.collectors.readings.hardware import HardwareReading
 from phasetop.collectors.readings.request import RequestSource
+from phasetop.monitor.fleet import FleetAnalysis
 from phasetop.monitor.live.polling import Poller
 from phasetop.monitor.live.server_poller import ServerFeed, Target
-from phasetop.monitor.pipeline import Event, SourceStarted, TargetAnalysis, TargetSetup
+from phasetop.monitor.pipeline import Event, SourceStarted, TargetLeft, TargetSetup
 from phasetop.monitor.snapshot.server import Snapshot
 
 NONE_FOUND = "No LLM server is running on this machine. Name one, as in `phasetop host:8000`, or try `phasetop demo`."
@@ -37,6 +39,13 @@ class Listener(Protocol):
     def tick(self, time_s: float, snapshots: Sequence[Snapshot]) -> None: ...
 
 
+@dataclass(frozen=True, slots=True)
+class _Watched:
+    target: Target
+    feed: ServerFeed
+    pollers: list[Poller]
+
+
 class Session:
     def __init__(
         self,
@@ -49,12 +58,12 @@ class Session:
         """`discover` is asked every few seconds for targets that have appeared."""
         self.why_empty = why_empty  # what to tell the user while there is no target
         self.interval_s = interval_s
-        self.targets: list[Target] = []
         self.snapshots: tuple[Snapshot, ...] = ()
         self.listeners: list[Listener] = []
         self._local_hardware: LocalHardware | None = local_hardware
-        self._analyses: list[TargetAnalysis] = []
-        self._feeds: list[ServerFeed] = []
+        self._fleet = FleetAnalysis()
+        self._watched: dict[int, _Watched] = {}  # by index, which is never used again
+        self._indices = itertools.count()
         self._pollers: list[Poller] = []
         self._request_sources: list[tuple[int, RequestSource]] = []
         self._request_ids: defaultdict[int, Iterator[int]] = defaultdict(lambda: itertools.count(1))
@@ -67,6 +76,11 @@ class Session:
         self._arrivals.put(targets)
         if discover is not None:
             threading.Thread(target=self._keep_discovering, args=(discover,), daemon=True).start()
+
+    @property
+    def targets(self) -> list[Target]:
+        """Those that are watched now, in the order of `snapshots`."""
+        return [each.target for each in list(self._watched.values())]
 
     def post(self, index: int | None, event: Event) -> None:
         """From any thread."""
@@ -91,7 +105,7 @@ class Session:
     def stop(self) -> None:
         self._stopped.set()
         self._woken.set()
-        for poller in self._pollers:
+        for poller in list(self._pollers):
             poller.stop()
         for _, source in self._request_sources:
             source.close()
@@ -121,6 +135,8 @@ class Session:
             for target in self._arrivals.get():
                 self._add(target)
         self._poll(list(self._pollers), grace_s)
+        for index in [index for index, each in self._watched.items() if each.target.endpoint.has_left]:
+            self._remove(index)
         # This machine's hardware is left alone until a target turns out to run on it.
         if self._local_hardware and (self._server_pids() or any(each.setup.placement.local for each in self.targets)):
             sources, self._local_hardware = self._local_hardware(self._server_pids), None
@@ -130,7 +146,7 @@ class Session:
         while not self._events.empty():
             self._deliver(*self._events.get())
         time_s = now_s()
-        self.snapshots = tuple(analysis.tick(time_s) for analysis in self._analyses)
+        self.snapshots = self._fleet.tick(time_s)
         for listener in self.listeners:
             listener.tick(time_s, self.snapshots)
         return self.snapshots
@@ -145,24 +161,30 @@ class Session:
                 poller.wait(max(end_s - now_s(), 0.0))
 
     def _deliver(self, index: int | None, event: Event) -> None:
+        if index is not None and index not in self._watched:
+            return  # a late reading of a target that has left
         for listener in self.listeners:
             listener.event(index, event)
-        for analysis in self._analyses if index is None else [self._analyses[index]]:
-            analysis.add(event)
+        self._fleet.add(index, event)
 
     def _add(self, target: Target) -> None:
-        index = len(self.targets)
+        index = next(self._indices)
         feed = ServerFeed(target, functools.partial(self.post, index))
-        self.targets.append(target)
-        self._analyses.append(TargetAnalysis(target.setup))
-        self._feeds.append(feed)
-        self._pollers.append(Poller(feed.poll, feed.report_fault))
+        watched = self._watched[index] = _Watched(target, feed, [Poller(feed.poll, feed.report_fault)])
+        self._pollers += watched.pollers
+        self._fleet.add_target(index, target.setup)
         for listener in self.listeners:
             listener.target_added(index, target.setup)
         for started in self._started_sources:
             self.post(index, SourceStarted(now_s(), started.source))
         if target.remote_hardware is not None:
-            self._add_hardware(target.remote_hardware, index)
+            watched.pollers.append(self._add_hardware(target.remote_hardware, index))
+
+    def _remove(self, index: int) -> None:
+        self._deliver(index, TargetLeft(now_s()))
+        for poller in self._watched.pop(index).pollers:
+            poller.stop()
+            self._pollers.remove(poller)
 
     def _add_hardware(self, source: HardwareSource, index: int | None) -> Poller:
         def report_fault(fault: str) -> None:
@@ -176,7 +198,7 @@ class Session:
         return self._pollers[-1]
 
     def _server_pids(self) -> frozenset[int]:
-        return frozenset(pid for feed in self._feeds for pid in feed.pids)
+        return frozenset(pid for each in list(self._watched.values()) for pid in each.feed.pids)
 
     def _keep_discovering(self, discover: Callable[[], Sequence[Target]]) -> None:
         while not self._stopped.wait(_DISCOVER_EVERY_S):

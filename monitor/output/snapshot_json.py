@@ -84,6 +84,7 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
         "slots": [_slot(slot) for replica in snapshot.replicas for slot in replica.latest.slots],
         "devices": [_device(device) for device in snapshot.hardware.devices if device.kind == "gpu" or device.serving],
         "hardware_problems": list(snapshot.hardware.problems),
+        "odd": snapshot.odd,
         "findings": [finding_json(finding) for finding in snapshot.findings],
     }
 

@@ -176,6 +176,8 @@ class Snapshot:
     probe_age_s: float | None = None
     from_probe: frozenset[str] = frozenset()  # the figures that the last probe stands in for
     from_requests: frozenset[str] = frozenset()  # the figures that come from single requests, not from the engine
+    has_peers: bool = False  # there are other servers or replicas to compare it with
+    odd: str | None = None  # how it stands out from them
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     history: tuple[ChartPoint, ...] = ()  # oldest first, one for each tick
 
