@@ -70,10 +70,12 @@ class Request:
     cache_miss: CacheMiss | None = None
     truncated_from_tokens: int | None = None  # about how many were sent, if the server read only `prompt_tokens`
     failure: str | None = None  # why its outcome is an error; never the server's words, which may quote the prompt
+    streams: bool | None = None  # None until it shows whether its reply comes piece by piece
+    joined_late: bool = False  # its reply had begun when it was first seen, so `first_token_s` is only the first seen
 
     @property
     def ttft_s(self) -> float | None:
-        return None if self.first_token_s is None else self.first_token_s - self.began_s
+        return None if self.first_token_s is None or self.joined_late else self.first_token_s - self.began_s
 
     @property
     def duration_s(self) -> float | None:
@@ -104,6 +106,8 @@ class RequestReading:
     finished: tuple[Request, ...] = ()  # since this source's last reading
     problem: str | None = None  # why it sees nothing, and the way round
     listens_at: str | None = None  # the proxy's URL, for clients
+    partial: str | None = None  # which requests it cannot see, where others may reach the server another way
+    shows_queue: bool = False  # a request with no `started_s` and no token is waiting
 
 
 class RequestSource(Protocol):
@@ -112,3 +116,18 @@ class RequestSource(Protocol):
     def read(self, time_s: float) -> RequestReading: ...
 
     def close(self) -> None: ...
+
+
+class ProxyControl(Protocol):
+    """What the proxy offers besides its readings."""
+
+    @property
+    def url(self) -> str: ...
+
+    @property
+    def pid(self) -> int:
+        """Of the process that holds its connections."""
+
+    def excerpt(self, request_id: int) -> Excerpt | None: ...
+
+    def in_flight(self) -> int: ...

@@ -13,7 +13,7 @@ from typing import Protocol
 from phasetop.collectors.clock import now_s
 from phasetop.collectors.hardware.sources import HardwareSource
 from phasetop.collectors.readings.hardware import HardwareReading
-from phasetop.collectors.readings.request import RequestSource
+from phasetop.collectors.readings.request import ProxyControl, RequestSource
 from phasetop.monitor.fleet import FleetAnalysis
 from phasetop.monitor.live.polling import Poller
 from phasetop.monitor.live.server_poller import ServerFeed, Target
@@ -60,6 +60,7 @@ class Session:
         self.interval_s = interval_s
         self.snapshots: tuple[Snapshot, ...] = ()
         self.listeners: list[Listener] = []
+        self.proxy: ProxyControl | None = None
         self._local_hardware: LocalHardware | None = local_hardware
         self._fleet = FleetAnalysis()
         self._watched: dict[int, _Watched] = {}  # by index, which is never used again

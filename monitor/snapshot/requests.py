@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from phasetop.collectors.readings.request import PromptChange, Request, Source
+from phasetop.collectors.readings.request import CacheMiss, Excerpt, PromptChange, Request, Source
 
-# The first two are passed on for the widgets, which may not import the collectors.
-__all__ = ["PromptChange", "Request", "RequestsView"]
+# The records are passed on for the widgets, which may not import the collectors.
+__all__ = ["CacheMiss", "Excerpt", "PromptChange", "Request", "RequestsView"]
 
 
 @dataclass(frozen=True, slots=True)
 class RequestsView:
     sources: tuple[Source, ...] = ()  # those that can see requests now
     problem: str | None = None  # why none can, and the way round
+    partial: str | None = None  # which requests the sources cannot see, if there may be such
     proxy_url: str | None = None  # where to point a client
     in_flight: tuple[Request, ...] = ()  # oldest first
     finished: tuple[Request, ...] = ()  # since the tick before
