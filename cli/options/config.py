@@ -2,19 +2,25 @@
 
 import argparse
 import difflib
-from collections.abc import Iterable, Mapping
+import itertools
+import os
+import re
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from phasetop.cli.options.settings import OPTIONS, Settings, UsageError, parse_setting
 from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.secrets import keep_secret
 from phasetop.themes.yaml_file import YamlError, read_yaml
 
 # These hold for the whole run, so a target cannot have its own.
-_GLOBAL = "interval duration theme ascii no_gpu_counters prometheus prometheus_key proxy show_text".split()
-_PATHS = ("ca_file", "model")
+_GLOBAL = "interval duration theme no_mouse ascii no_gpu_counters prometheus prometheus_key proxy show_text".split()
+_PATHS = ("ca_file", "cert", "cert_key", "model")
 _LISTS = ("targets", "limits")
+_OTHER_SPELLINGS = {"headers": "header"}
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,16 +46,18 @@ def load_config(args: argparse.Namespace, environment: Mapping[str, str]) -> Con
     path = Path(named).expanduser() if named else next((each for each in usual if each.exists()), None)
     document = _read(path) if path else {}
     where = f"{path}"
-    folder = path.parent if path else Path()
-    from_file = _settings(document, where, folder, (*OPTIONS, *_LISTS))
+    file = _File(path.parent if path else Path(), environment)
     overriding = _from_environment(environment) | _from_flags(args)
+    from_file = file.settings(document, where, (*OPTIONS, *_LISTS), overriding)
     targets = {}
     for name, entry in _target_entries(document.get("targets"), where):
         inside = f"{where}, target {name}"
-        own = _settings(entry, inside, folder, ("name", "url", *(each for each in OPTIONS if each not in _GLOBAL)))
+        own = file.settings(
+            entry, inside, ("name", "url", *(each for each in OPTIONS if each not in _GLOBAL)), overriding
+        )
         if not isinstance(url := entry.get("url"), str) or not url:
             raise UsageError(f"{inside} has no url. Add one, such as url: http://host:8000.")
-        targets[name] = NamedTarget(url, Settings(**from_file | own | overriding))
+        targets[name] = NamedTarget(file.expanded(url, f"{inside}: url"), Settings(**from_file | own | overriding))
     limits = document.get("limits") or []
     if not isinstance(limits, list) or not all(isinstance(limit, str) for limit in limits):
         raise UsageError(f"{where}: limits must be a list of lines such as '- ttft_p95 > 2s for 30s'.")
@@ -64,7 +72,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _normalised(mapping: Mapping[str, Any], where: str) -> dict[str, Any]:
-    keys = {key.strip().lower().replace("-", "_"): value for key, value in mapping.items()}
+    spelt = ((key.strip().lower().replace("-", "_"), value) for key, value in mapping.items())
+    keys = {_OTHER_SPELLINGS.get(key, key): value for key, value in spelt}
     if len(keys) < len(mapping):
         raise UsageError(f"{where} has one key twice, in two spellings. Remove one.")
     return keys
@@ -79,34 +88,76 @@ def _target_entries(targets: Any, where: str) -> list[tuple[str, dict[str, Any]]
     for key, given in pairs:
         entry = _normalised(given, where) if isinstance(given, dict) else {"url": given}
         own_name, url = (text if isinstance(text := entry.get(each), str) else "" for each in ("name", "url"))
-        name = plain_text(key or own_name or url.rpartition("@")[2] or f"number {len(entries) + 1}", 60)
+        if key and (option := OPTIONS.get(key.lower().replace("-", "_"))) and option.secret:
+            raise UsageError(f"{where}: {key} stands where a target's name belongs. Indent it under its target.")
+        name = plain_text(key or own_name or _name_of(url) or f"number {len(entries) + 1}", 60)
         if name in entries:
             raise UsageError(f"{where} has two targets named {name}. Rename one.")
         entries[name] = entry
     return list(entries.items())
 
 
-def _settings(mapping: Mapping[str, Any], where: str, folder: Path, allowed: Iterable[str]) -> dict[str, Any]:
-    known, settings = list(allowed), {}
-    for key, value in mapping.items():
-        if key not in known:
-            raise UsageError(f"{where}: {_unknown(key, known)}")
-        if key not in OPTIONS or value in ("", "~", "null"):
-            continue
-        if key == "gpu" and isinstance(value, list):
-            value = ",".join(str(item) for item in value if isinstance(item, str))
-        if not isinstance(value, str):
-            raise UsageError(f"{where}: {key} takes one value, not a list or a mapping.")
-        if key in _PATHS and (folder / value).exists():
-            value = str(folder / value)
-        settings[key] = parse_setting(key, value, f"{where}: {key}")
-    return settings
+def _name_of(url: str) -> str:
+    """An address as it was written, less its login and its query."""
+    return url.rpartition("@")[2].partition("?")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    """What the values in a config file refer to."""
+
+    folder: Path
+    environment: Mapping[str, str]
+
+    def settings(
+        self, mapping: Mapping[str, Any], where: str, allowed: Iterable[str], overridden: Container[str]
+    ) -> dict[str, Any]:
+        known, settings = list(allowed), {}
+        for key, value in mapping.items():
+            if key not in known:
+                raise UsageError(f"{where}: {_unknown(key, known)}")
+            if key not in OPTIONS or value in ("", "~", "null"):
+                continue
+            text = _as_text(key, value, where)
+            if key in overridden and _VARIABLE.search(text):
+                continue  # its variable need not be set
+            text = self.expanded(text, f"{where}: {key}")
+            if key in _PATHS and os.path.lexists(self.folder / text):
+                text = str(self.folder / text)
+            settings[key] = parse_setting(key, text, f"{where}: {key}")
+        return settings
+
+    def expanded(self, text: str, where: str) -> str:
+        """`${NAME}` is that environment variable, and `$${NAME}` is the text `${NAME}`."""
+
+        def value_of(found: re.Match[str]) -> str:
+            if found[1]:
+                return found[0][1:]
+            if not self.environment.get(found[2]):
+                raise UsageError(f"{where} takes the variable {found[2]}, which is not set. Export it.")
+            return self.environment[found[2]]
+
+        return _VARIABLE.sub(value_of, text)
+
+
+def _as_text(key: str, value: Any, where: str) -> str:
+    """A value as its flag would have it."""
+    if key == "gpu" and isinstance(value, list):
+        return ",".join(item for item in value if isinstance(item, str))
+    if key == "header" and isinstance(value, list):
+        return "\n".join(_as_text(key, item, where) for item in value)
+    if key == "header" and isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+        return "\n".join(f"{name}: {each}" for name, each in value.items())
+    if not isinstance(value, str):
+        raise UsageError(f"{where}: {key} takes one value, not a list or a mapping.")
+    return value
 
 
 def _unknown(key: str, known: list[str]) -> str:
-    shown = plain_text(key.partition(" ")[0], 40)
-    if " " in key and shown in known:  # what follows may be a secret
-        return f"{shown} needs a colon after it."
+    shown = re.split(r"[^a-z_]", key, maxsplit=1)[0][:40]  # what follows may be a secret
+    if shown != key and shown in known:
+        return f"{shown} needs a colon and a space after it."
+    shown += "…" * (shown != key)
     if key in _GLOBAL:
         return f"{shown} holds for all targets. Move it to the top level."
     if key == "url":
@@ -116,13 +167,28 @@ def _unknown(key: str, known: list[str]) -> str:
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
-    variables = {name: f"PHASETOP_{name.upper()}" for name in OPTIONS}
+    variables = {name: _variable_of(name) for name in OPTIONS}
     return {name: parse_setting(name, environment[key], key) for name, key in variables.items() if environment.get(key)}
 
 
 def _from_flags(args: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(args, f"setting_{name}", None) for name in OPTIONS}
-    return {name: parse_setting(name, text, flag_of(name)) for name, text in given.items() if text is not None}
+    texts = {name: "\n".join(each) if isinstance(each, list) else each for name, each in given.items()}
+    return {name: parse_setting(name, text, flag_of(name)) for name, text in texts.items() if text is not None}
+
+
+def keep_secrets_in(words: Sequence[str], environment: Mapping[str, str]) -> None:
+    """Note the keys before anything is parsed, since the first error may quote a word that holds one."""
+    for name in ("api_key", "prometheus_key"):
+        keep_secret(environment.get(_variable_of(name), "").strip())
+        for word, following in itertools.zip_longest(words, words[1:]):
+            flag, _, value = word.partition("=")
+            if flag.replace("_", "-") == flag_of(name):
+                keep_secret(value or following)
+
+
+def _variable_of(name: str) -> str:
+    return f"PHASETOP_{name.upper()}"
 
 
 def flag_of(name: str) -> str:

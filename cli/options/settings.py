@@ -1,15 +1,22 @@
 """Every setting, once: its flag, its environment variable, its config key and its check."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import ENGINE_NAMES
+from phasetop.collectors.secrets import keep_secret
 
 _Value = TypeVar("_Value")
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+# The values of all other headers are taken for secrets.
+_OPEN_HEADERS = re.compile(r"host|origin|referer|user-agent|accept.*|x-forwarded-.*|.*model.*", re.IGNORECASE)
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
 class UsageError(Exception):
@@ -84,8 +91,32 @@ def _count(text: str) -> int:
 
 
 def _key(text: str) -> str:
+    keep_secret(text)
     if not (text.isascii() and text.isprintable()):
         raise ValueError("printable ASCII on one line")
+    return text
+
+
+def _headers(text: str) -> tuple[tuple[str, str], ...]:
+    """One header on each line."""
+    headers = []
+    for line in filter(str.strip, text.splitlines()):
+        name, _, value = (part.strip() for part in line.partition(":"))
+        if not (_HEADER_NAME.fullmatch(name) and value and value.isascii() and value.isprintable()):
+            raise ValueError("'Name: value' in printable ASCII, in quotes")
+        if name.lower() in _FRAMING_HEADERS:
+            raise ValueError(f"another header than {name}, which phasetop sets itself")
+        if not _OPEN_HEADERS.fullmatch(name):
+            # A server may repeat only the token of `Bearer TOKEN`, or of a cookie.
+            for secret in (value, *re.findall(r"[ =]([^ ;=]+)=*(?=;|$)", value)):
+                keep_secret(secret)
+        headers.append((name, value))
+    return tuple(headers)
+
+
+def _url_path(text: str) -> str:
+    if not re.fullmatch(r"(?!//)[\w/.~%@+=,-]+", text, re.ASCII):
+        raise ValueError("a path on the same host, such as /internal/metrics")
     return text
 
 
@@ -100,10 +131,12 @@ class Option:
     parse: Callable[[str], object]  # raises ValueError with what it expected
     metavar: str | None  # None for a switch
     help: str
+    secret: bool = False  # no message repeats its value
+    repeats: bool = False  # its flag may be given several times, and `parse` gets a line for each
 
 
-def _option(parse: Callable[[str], object], metavar: str | None, help_text: str) -> dict[str, Option]:
-    return {"option": Option(parse, metavar, help_text)}
+def _option(parse: Callable[[str], object], metavar: str | None, help_text: str, **traits: bool) -> dict[str, Option]:
+    return {"option": Option(parse, metavar, help_text, **traits)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,10 +149,29 @@ class Settings:
         default=None, metadata=_option(_number(0.05, 1e9), "S", "stop after this many seconds")
     )
     api_key: str | None = field(
-        default=None, repr=False, metadata=_option(_key, "KEY", "the server's key; PHASETOP_API_KEY keeps it out of ps")
+        default=None,
+        repr=False,
+        metadata=_option(_key, "KEY", "the server's key; PHASETOP_API_KEY keeps it out of ps", secret=True),
     )
     ca_file: str | None = field(
         default=None, metadata=_option(_existing_file, "FILE", "the CA certificate (PEM) of an HTTPS server")
+    )
+    header: tuple[tuple[str, str], ...] = field(
+        default=(),
+        repr=False,
+        metadata=_option(
+            _headers, "HEADER", "'Name: value', sent with each request; may be repeated", secret=True, repeats=True
+        ),
+    )
+    cert: str | None = field(
+        default=None,
+        metadata=_option(_existing_file, "FILE", "a client certificate (PEM), for a gateway that wants one"),
+    )
+    cert_key: str | None = field(
+        default=None, metadata=_option(_existing_file, "FILE", "the key of --cert, if it is a file apart", secret=True)
+    )
+    metrics_path: str | None = field(
+        default=None, metadata=_option(_url_path, "PATH", "where a gateway serves the engine's /metrics")
     )
     engine: str | None = field(
         default=None, metadata=_option(_engine, "NAME", f"skip detection: {', '.join(ENGINE_NAMES)}")
@@ -148,7 +200,7 @@ class Settings:
         default=None, metadata=_option(_count, "N", "how many GPUs share each step, where the server does not say")
     )
     dcgm: str | None = field(
-        default=None, metadata=_option(str, "URL", "read a remote host's GPUs from its dcgm-exporter")
+        default=None, repr=False, metadata=_option(str, "URL", "read a remote host's GPUs from its dcgm-exporter")
     )
     prometheus: str | None = field(
         default=None,
@@ -156,7 +208,9 @@ class Settings:
         metadata=_option(str, "URL", "read the engines that this Prometheus scrapes, through it"),
     )
     prometheus_key: str | None = field(
-        default=None, repr=False, metadata=_option(_key, "KEY", "a bearer token for it; --api-key is never sent there")
+        default=None,
+        repr=False,
+        metadata=_option(_key, "KEY", "a bearer token for it; --api-key is never sent there", secret=True),
     )
     requests: Literal["auto", "on", "off"] = field(
         default="auto",
@@ -175,6 +229,9 @@ class Settings:
     theme: str | None = field(
         default=None, metadata=_option(str, "NAME", "dark, light, high-contrast, terminal, or one of your own")
     )
+    no_mouse: bool = field(
+        default=False, metadata=_option(_switch, None, "leave the mouse to the terminal, for selecting text")
+    )
     ascii: bool = field(default=False, metadata=_option(_switch, None, "draw with ASCII characters only"))
 
 
@@ -182,7 +239,7 @@ OPTIONS: Mapping[str, Option] = {each.name: each.metadata["option"] for each in 
 
 
 def parse_setting(name: str, text: str, where: str) -> Any:
-    return checked(OPTIONS[name].parse, text, where, secret=name.endswith("_key"))
+    return checked(OPTIONS[name].parse, text, where, OPTIONS[name].secret)
 
 
 def checked(parse: Callable[[str], _Value], text: str, where: str, secret: bool = False) -> _Value:
@@ -190,5 +247,5 @@ def checked(parse: Callable[[str], _Value], text: str, where: str, secret: bool 
     try:
         return parse(text.strip())
     except ValueError as expected:
-        found = "" if secret else f", not {text[:60]!r}"
-        raise UsageError(f"{where} must be {expected}{found}.") from expected
+        found = "" if secret else f", not '{plain_text(text.rpartition('@')[2], 60)}'"
+        raise UsageError(f"{where} must be {expected}{found}.") from None

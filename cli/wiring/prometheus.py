@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from phasetop.cli.options.settings import Settings, UsageError
-from phasetop.cli.wiring.targets import make_target
+from phasetop.cli.wiring.targets import access_of, make_target
 from phasetop.collectors.discovery.local_server import LocalServer
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.prometheus.api import QueryApi
@@ -18,7 +18,7 @@ class PrometheusFinder:
     def __init__(self, url: str, settings: Settings, wanted: list[str]) -> None:
         """`wanted` has instances and jobs. With none, every engine is."""
         try:
-            endpoint = Endpoint(parse_address(url), settings.prometheus_key, settings.ca_file)
+            endpoint = Endpoint(parse_address(url), settings.prometheus_key, access_of(settings))
         except AddressError as error:
             raise UsageError(f"--prometheus: {error}") from error
         self._fleet = PrometheusFleet(QueryApi(endpoint), fresh_for_s=min(settings.interval / 2, 0.2))

@@ -11,11 +11,23 @@ from phasetop.collectors.hardware.sources import HardwareSource
 from phasetop.collectors.hardware.table import UnknownDevice, find_device
 from phasetop.collectors.readings.model import ModelHints
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.transport.access import Access, AccessError, tls_context
 from phasetop.collectors.transport.address import Address, AddressError, parse_address
 from phasetop.collectors.transport.http import Endpoint
 from phasetop.monitor.hardware.history import Placement
 from phasetop.monitor.live.server_poller import Target
 from phasetop.monitor.pipeline import TargetSetup
+
+
+def access_of(settings: Settings) -> Access:
+    """A certificate that cannot be used is refused now, and not blamed on the server later."""
+    access = Access(settings.ca_file, settings.cert, settings.cert_key, settings.header, settings.metrics_path)
+    if access.cert or access.cert_key:
+        try:
+            tls_context(access)
+        except AccessError as error:
+            raise UsageError(str(error)) from error
+    return access
 
 
 def make_target(address: Address, name: str, settings: Settings) -> Target:
@@ -39,7 +51,7 @@ def make_target(address: Address, name: str, settings: Settings) -> Target:
         raise UsageError(str(error)) from error
     return Target(
         TargetSetup(address.url, name, settings.window, settings.interval, placement),
-        Endpoint(address, settings.api_key, settings.ca_file),
+        Endpoint(address, settings.api_key, access_of(settings)),
         engine=settings.engine,
         served_model=settings.served_model,
         hints=hints,
@@ -52,7 +64,7 @@ def make_target(address: Address, name: str, settings: Settings) -> Target:
 def _dcgm(url: str, ca_file: str | None) -> HardwareSource:
     from phasetop.collectors.hardware.dcgm import DcgmSource  # seldom wanted, and each import delays the first frame
 
-    return DcgmSource(Endpoint(parse_address(url), ca_file=ca_file))
+    return DcgmSource(Endpoint(parse_address(url), access=Access(ca_file)))
 
 
 def named_targets(names: list[str], config: Config) -> list[Target]:

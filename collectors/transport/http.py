@@ -1,7 +1,6 @@
 """All HTTP: bounded in time and size, never redirected, and failing with a sentence a user can act on."""
 
 import contextlib
-import json
 import socket
 import ssl
 import threading
@@ -9,15 +8,22 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
+from urllib.parse import urljoin
 
 import httpx
 
 from phasetop.collectors.clock import now_s
-from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.secrets import basic_token, keep_secret
+from phasetop.collectors.transport import failures
+from phasetop.collectors.transport.access import Access, AccessError, tls_context
 from phasetop.collectors.transport.address import Address
 from phasetop.collectors.transport.deadlines import Deadlines
+from phasetop.collectors.transport.environment_proxy import proxy_for
+from phasetop.collectors.transport.reply import Reply, ReplyTimeout, Stream, TransportError, parse_json
+
+__all__ = ["Endpoint", "Reply", "ReplyTimeout", "Stream", "TransportError", "parse_json"]
 
 TIMEOUT_S = 5.0
 LONGEST_WAIT_S = 900.0
@@ -25,58 +31,39 @@ MAX_REPLY_BYTES = 32 << 20
 _GZIP_OR_DEFLATE = 47
 _DEADLINE_SLACK = 1.1  # httpx can tell a silent server from an unreachable one, so its timeouts come first
 _DEADLINES = Deadlines()
-
-
-class TransportError(Exception):
-    """No complete reply came."""
-
-
-class ReplyTimeout(TransportError):
-    """The server took the request and then said nothing, or too little."""
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    status: int
-    text: str
-    sent_s: float
-    received_s: float
-
-    def json(self) -> Any:
-        """The body of a successful JSON reply, else None."""
-        return parse_json(self.text) if self.status == 200 else None
-
-
-@dataclass(frozen=True, slots=True)
-class Stream:
-    status: int
-    sent_s: float  # after connecting, so that neither TCP nor TLS counts as the server's time
-    reads: Iterator[tuple[float, bytes]]  # each socket read, with the time it came
-
-
-def parse_json(text: str | bytes) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+_ENGINES_METRICS = ("/metrics", "/prometheus/metrics")
+_ANY_METRICS = (*_ENGINES_METRICS, "/v1/metrics")
+_NO_GATEWAY = Access()
 
 
 class Endpoint:
     """One server. Thread-safe."""
 
-    def __init__(self, address: Address, api_key: str | None = None, ca_file: str | None = None) -> None:
+    def __init__(self, address: Address, api_key: str | None = None, access: Access = _NO_GATEWAY) -> None:
+        keep_secret(api_key)
         self.address = address
         self.api_key = api_key
+        self.access = access
         self.clock: Callable[[], float] = now_s
         self.has_left = False  # it was taken out of its fleet, which is no outage
-        self._ca_file = ca_file
+        self.metrics_obstacle: str | None = None  # why the last request for metrics did not reach the engine's
+        self._route = failures.Route(address, access, has_key=bool(api_key))
+        self._wants_key: dict[str, bool] = {}  # by the first part of a path: the key in place of the login
         self._client: httpx.Client | None = None
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._lock = threading.Lock()
 
     def another(self, address: Address | None = None) -> "Endpoint":
-        """An endpoint with its own connections. The key never goes to a different address."""
-        return Endpoint(address or self.address, None if address else self.api_key, self._ca_file)
+        """An endpoint with its own connections. No key, header or certificate goes to a different address."""
+        if address:
+            return Endpoint(address, access=Access(self.access.ca_file))
+        twin = Endpoint(self.address, self.api_key, self.access)
+        twin._wants_key = self._wants_key
+        return twin
+
+    def refusal(self, reply: Reply) -> failures.Refusal | None:
+        """The status and the cause, if the reply is one that means the same on every path."""
+        return failures.refusal(reply, self._route)
 
     def advance(self) -> bool:
         """Whether there is anything new to read. A server itself always has."""
@@ -94,7 +81,7 @@ class Endpoint:
         while wait(futures, timeout=1.0).not_done:
             if not still_alive():
                 self.abort()
-                raise ReplyTimeout(self._silent(TIMEOUT_S))
+                raise failures.silence(self._route, TIMEOUT_S)
         return [future.result() for future in futures]
 
     @contextlib.contextmanager
@@ -108,17 +95,7 @@ class Endpoint:
             if event == "http11.send_request_headers.started":
                 sent_s = self.clock()
 
-        with (
-            self._plain_errors(timeout_s),
-            self._connected().stream(
-                "POST",
-                self.address.url + path,
-                json=body,
-                headers={"Connection": "close"},
-                timeout=httpx.Timeout(timeout_s, connect=TIMEOUT_S),
-                extensions={"trace": trace},
-            ) as response,
-        ):
+        with self._exchange("POST", path, body, timeout_s, trace, {"Connection": "close"}) as response:
             yield Stream(response.status_code, sent_s, ((self.clock(), data) for data in self._bounded(response)))
 
     def abort(self) -> None:
@@ -143,22 +120,63 @@ class Endpoint:
         return future
 
     def _request(self, method: str, path: str, body: Mapping[str, object] | None, timeout_s: float) -> Reply:
-        client = self._connected()
+        reply, area = self._reply(method, path, body, timeout_s), _area(path)
+        has_both = self.api_key and self.address.login
+        if has_both and reply.status == 401 and not reply.asks_for_login and area not in self._wants_key:
+            # A gateway may guard only some paths, and leave the others to the engine's key. Each is tried once.
+            self._wants_key[area] = True
+            with_key = self._reply(method, path, body, timeout_s)
+            self._wants_key[area] = not with_key.asks_for_login
+            reply = reply if with_key.asks_for_login else with_key
+        if path.partition("?")[0] in _ENGINES_METRICS:
+            self.metrics_obstacle = failures.metrics_obstacle(reply, self._route)
+        return reply
+
+    def _reply(self, method: str, path: str, body: Mapping[str, object] | None, timeout_s: float) -> Reply:
+        self._connected()  # loading certificates is not the server's time
         sent_s = self.clock()
         with (
             self._deadline(timeout_s),
-            self._plain_errors(timeout_s),
-            client.stream(
-                method,
-                self.address.url + path,
-                json=body,
-                timeout=httpx.Timeout(timeout_s, connect=TIMEOUT_S),
-                extensions={"trace": self._remember_socket},
-            ) as response,
+            self._exchange(method, path, body, timeout_s, self._remember_socket) as response,
         ):
-            data = b"".join(self._bounded(response))
+            text = b"".join(self._bounded(response)).decode(errors="replace")
         del response.stream  # it points back at the response, which would then wait for the garbage collector
-        return Reply(response.status_code, data.decode(errors="replace"), sent_s, self.clock())
+        status = response.status_code
+        asks_for_login = status == 401 and response.headers.get("www-authenticate", "").lower().startswith("basic")
+        return Reply(status, text, sent_s, self.clock(), response.url.path, asks_for_login)
+
+    @contextlib.contextmanager
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, object] | None,
+        timeout_s: float,
+        trace: Callable[[str, Mapping[str, Any]], None],
+        headers: Mapping[str, str] | None = None,
+    ) -> Iterator[httpx.Response]:
+        client, began_reply = self._connected(), False
+        extensions: dict[str, object] = {"trace": trace}
+        if host := self.access.header("Host"):  # the certificate is that of the host that is asked for
+            extensions["sni_hostname"] = host.partition(":")[0]
+        if self._wants_key.get(_area(path)):
+            headers = {**(headers or {}), "Authorization": f"Bearer {self.api_key}"}
+        timeout = httpx.Timeout(timeout_s, connect=TIMEOUT_S)
+        try:
+            url = self._url(path)
+            with client.stream(
+                method, url, json=body, headers=headers, timeout=timeout, extensions=extensions
+            ) as reply:
+                began_reply = True
+                yield reply
+        except self._network_errors() as error:
+            raise failures.failure(error, self._route, timeout_s, began_reply) from error
+
+    def _url(self, path: str) -> str:
+        route, mark, query = path.partition("?")
+        if self.access.metrics_path and route in _ANY_METRICS:
+            return urljoin(f"{self.address.url}/", self.access.metrics_path) + mark + query
+        return self.address.url + path
 
     @contextlib.contextmanager
     def _deadline(self, timeout_s: float) -> Iterator[None]:
@@ -168,7 +186,7 @@ class Endpoint:
             yield
         finally:
             if not _DEADLINES.cancel(ticket):
-                raise ReplyTimeout(self._silent(timeout_s))
+                raise failures.silence(self._route, timeout_s)
 
     def _bounded(self, response: httpx.Response) -> Iterator[bytes]:
         # httpx would inflate a whole read at once, to a thousand times its size.
@@ -187,62 +205,48 @@ class Endpoint:
     def _connected(self) -> httpx.Client:
         with self._lock:
             if self._client is None:
-                headers = {"Accept-Encoding": "identity", "User-Agent": "phasetop"}
-                if self.api_key:
-                    headers["Authorization"] = f"Bearer {self.api_key}"
-                self._client = httpx.Client(
-                    headers=headers,
-                    auth=self.address.login,
-                    verify=self._trust(),
-                    trust_env=not self.address.is_loopback,
-                    limits=httpx.Limits(max_connections=None, keepalive_expiry=4.0),
-                )
+                try:
+                    self._client = httpx.Client(headers=self._headers(), transport=self._transport(), trust_env=False)
+                except AccessError as error:
+                    raise TransportError(str(error)) from error
             return self._client
 
-    def _trust(self) -> ssl.SSLContext | bool:
-        if not self.address.url.startswith("https:"):
-            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used; spares loading the CA bundle
-        try:
-            return ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
-        except OSError as error:
-            raise TransportError(f"{self._ca_file} is not a readable PEM certificate. Check --ca-file.") from error
+    def _headers(self) -> httpx.Headers:
+        headers = httpx.Headers({"Accept-Encoding": "identity", "User-Agent": "phasetop"})
+        if self.address.login:
+            headers["Authorization"] = f"Basic {basic_token(*self.address.login)}"
+        headers.update(self.access.headers)
+        if self.api_key and "Authorization" in headers:
+            headers.setdefault("X-Api-Key", self.api_key)
+        elif self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
+        return headers
+
+    def _transport(self) -> httpx.HTTPTransport:
+        proxy = proxy_for(self.address)
+        self._route = replace(self._route, proxy=proxy)
+        # An empty context is never used, and spares loading the CA bundle.
+        is_tls = self.address.url.startswith("https:")
+        return httpx.HTTPTransport(
+            verify=tls_context(self.access) if is_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=4.0),
+            proxy=httpx.Proxy(proxy.url, auth=proxy.login) if proxy else None,
+        )
+
+    def _network_errors(self) -> tuple[type[Exception], ...]:
+        """httpx passes those of TLS and SOCKS on as they are."""
+        errors = (httpx.HTTPError, zlib.error, ssl.SSLError)
+        if not (self._route.proxy and self._route.proxy.url.startswith("socks")):
+            return errors
+        from socksio import SOCKSError
+
+        return (*errors, SOCKSError)
 
     def _remember_socket(self, event: str, info: Mapping[str, Any]) -> None:
-        if event in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
+        if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             with self._lock:
                 self._sockets.add(info["return_value"].get_extra_info("socket"))
 
-    def _silent(self, timeout_s: float) -> str:
-        return f"{self.address.label} gave no full reply in {timeout_s:.0f} s. It may be hung or overloaded."
 
-    @contextlib.contextmanager
-    def _plain_errors(self, timeout_s: float) -> Iterator[None]:
-        label = self.address.label
-        try:
-            yield
-        except httpx.ConnectTimeout as error:
-            raise TransportError(f"{label} cannot be reached. Check the address and any firewall.") from error
-        except httpx.TimeoutException as error:
-            raise ReplyTimeout(self._silent(timeout_s)) from error
-        except httpx.ConnectError as error:
-            raise TransportError(_why_not_connected(error, self.address)) from error
-        except (httpx.HTTPError, zlib.error) as error:
-            raise TransportError(
-                f"{label} broke off its reply. If this lasts, check the port, and http:// against https://."
-            ) from error
-
-
-def _why_not_connected(error: httpx.ConnectError, address: Address) -> str:
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, OSError):
-        cause = cause.__cause__ or cause.__context__
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        reason = plain_text(cause.verify_message).rstrip(".")
-        return f"The certificate of {address.label} is not trusted ({reason}). Give its CA with --ca-file."
-    if isinstance(cause, ssl.SSLError):
-        return f"{address.label} does not speak HTTPS. Try http:// instead."
-    if isinstance(cause, socket.gaierror):
-        return f"The name {address.host} does not resolve. Check the URL."
-    if isinstance(cause, ConnectionRefusedError):
-        return f"{address.label} refused the connection. Start the server, or check the port."
-    return f"{address.label} cannot be reached ({plain_text(error)}). Check the address."
+def _area(path: str) -> str:
+    return path.partition("?")[0].lstrip("/").partition("/")[0]

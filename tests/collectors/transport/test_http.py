@@ -6,6 +6,7 @@ import threading
 import pytest
 import trustme
 
+from phasetop.collectors.transport.access import Access
 from phasetop.collectors.transport.address import parse_address
 from phasetop.collectors.transport.http import MAX_REPLY_BYTES, Endpoint, ReplyTimeout, TransportError, parse_json
 from tests.servers import Raw, http_server
@@ -55,7 +56,7 @@ def test_https_needs_the_ca_and_works_with_it(tmp_path):
     with http_server({"/": "hello"}, tls) as (url, _):
         with pytest.raises(TransportError, match="--ca-file"):
             endpoint(url).get("/")
-        assert endpoint(url, ca_file=str(tmp_path / "ca.pem")).get("/").text == "hello"
+        assert endpoint(url, access=Access(str(tmp_path / "ca.pem"))).get("/").text == "hello"
 
 
 def test_https_to_a_plain_server_suggests_http():
