@@ -34,7 +34,7 @@ class StreamClient:
         self.model = (info.model if info else None) or model
         self.context_limit: int | None = None  # as the server gave it just before the last request
         self._endpoint = endpoint
-        self._dialect = dialect_of(info)(endpoint, may_load)
+        self._dialect = dialect_of(info)(endpoint, info, may_load)
         self._form = RequestOptions()
         self._can_count = True
 

@@ -1,15 +1,18 @@
 """How each engine is asked to generate and to count tokens, and how to tell that asking would load a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from phasetop.collectors.discovery.model_lists import entries_of, generators, is_loaded, ollama_generates
+from phasetop.collectors.discovery.table import kind_of
 from phasetop.collectors.readings.engine import ServerInfo
 from phasetop.collectors.readings.stream import Question
 from phasetop.collectors.transport.http import Endpoint
 from phasetop.collectors.transport.json_fields import field, objects, whole, words
 
 Body = dict[str, object]
+_MOST_MODELS_EXAMINED = 16
 _USAGE = {"include_usage": True}
 
 
@@ -34,9 +37,11 @@ class Dialect:
 
     tokenize_key: str | None = None  # the field in which `/tokenize` takes its text
     caution: str | None = None  # what a probe costs this engine's other users
+    holds_back_s = 0.0  # for how long after taking a request it sends no token, however many it has
 
-    def __init__(self, endpoint: Endpoint, may_load: bool) -> None:
+    def __init__(self, endpoint: Endpoint, info: ServerInfo | None, may_load: bool) -> None:
         self.endpoint = endpoint
+        self.info = info
         self.may_load = may_load
         self.query = ""
 
@@ -44,8 +49,8 @@ class Dialect:
         """Look at the server once before the first request, waking nothing."""
 
     def models(self) -> list[str]:
-        listed = objects(self.endpoint.get("/v1/models").json(), "data")
-        return [name for entry in listed if (name := words(entry, "id"))]
+        """Those that could be probed."""
+        return list(generators(entries_of(self.endpoint.get("/v1/models").json())))
 
     def residence(self, model: str | None) -> LoadState:
         """Asked before every request, since a model may be unloaded at any moment."""
@@ -142,9 +147,47 @@ class LmStudioDialect(Dialect):
     """Its OpenAI list also holds models that a request would load."""
 
     def residence(self, model: str | None) -> LoadState:
-        listed = objects(self.endpoint.get("/api/v0/models").json(), "data")
-        entry = next((each for each in listed if words(each, "id") == model), {})
-        return LoadState(entry.get("state") != "not-loaded", whole(entry, "loaded_context_length"))
+        entries = entries_of(self.endpoint.get("/api/v0/models").json())
+        entry = entries.get(model or "", {})
+        # Versions without this route load nothing on demand.
+        return LoadState(not entries or is_loaded(entry) is True, whole(entry, "loaded_context_length"))
+
+
+class KoboldDialect(Dialect):
+    """It sleeps before it sends anything, and then sends all that it has made meanwhile."""
+
+    holds_back_s = 0.35
+
+
+class SwappingDialect(Dialect):
+    """A server that loads any model that a request names. The adapter gives `model_path` only for the one in memory."""
+
+    def residence(self, model: str | None) -> LoadState:
+        return LoadState(self.info is not None and self.info.model_path is not None and model == self.info.model)
+
+
+class MlxDialect(SwappingDialect):
+    """It knows its own model as `default_model`. Under any other name, even that model's path, it loads it anew."""
+
+    def residence(self, model: str | None) -> LoadState:
+        started_bare = self.info is not None and self.info.launch.read and self.info.model_path is None
+        return LoadState(not started_bare) if model is None else super().residence(model)
+
+    def request(
+        self, model: str | None, question: Question, form: RequestOptions, residence: LoadState
+    ) -> tuple[str, Body]:
+        return super().request(None if residence.loaded else model, question, form, residence)
+
+    def models(self) -> list[str]:
+        return [] if self.residence(None).loaded else super().models()
+
+
+class TransformersDialect(SwappingDialect):
+    """It unloads an idle model. Only newer versions say in their list which are loaded."""
+
+    def residence(self, model: str | None) -> LoadState:
+        loaded = is_loaded(entries_of(self.endpoint.get("/v1/models").json()).get(model or "", {}))
+        return super().residence(model) if loaded is None else LoadState(loaded)
 
 
 class OllamaDialect(Dialect):
@@ -154,7 +197,12 @@ class OllamaDialect(Dialect):
 
     def models(self) -> list[str]:
         listed = objects(self.endpoint.get("/api/tags").json(), "models")
-        return [name for entry in listed if (name := words(entry, "name"))]
+        names = [name for entry in listed if (name := words(entry, "name"))]
+        if len(names) > _MOST_MODELS_EXAMINED:
+            return names
+        return [
+            name for name in names if ollama_generates(name, self.endpoint.post("/api/show", {"model": name}).json())
+        ]
 
     def residence(self, model: str | None) -> LoadState:
         loaded: list[dict[str, Any]] = objects(self.endpoint.get("/api/ps").json(), "models")
@@ -174,18 +222,9 @@ class OllamaDialect(Dialect):
         return iter(())
 
 
-_BY_ENGINE: Mapping[str, type[Dialect]] = {
-    "vllm": VllmDialect,
-    "sglang": VllmDialect,
-    "llamacpp": LlamaCppDialect,
-    "ollama": OllamaDialect,
-    "tgi": TgiDialect,
-}
-_BY_TITLE: Mapping[str, type[Dialect]] = {"llama-swap": LlamaSwapDialect, "LM Studio": LmStudioDialect}
-
-
 def dialect_of(info: ServerInfo | None) -> type[Dialect]:
-    return Dialect if info is None else _BY_TITLE.get(info.title) or _BY_ENGINE.get(info.engine, Dialect)
+    dialect: type[Dialect] = globals()[kind_of(info).dialect]
+    return dialect
 
 
 def _to_continue(question: Question) -> str:

@@ -1,32 +1,31 @@
 """Whether a server runs on this machine, and if so, its processes."""
 
+import functools
 import math
-import socket
-import threading
+from dataclasses import dataclass
 
 import psutil
 
 from phasetop.collectors import clock
-from phasetop.collectors.discovery.processes import (
-    EngineProcess,
-    ProcessList,
-    engine_processes,
-    listening_ports,
-    visible,
-)
-from phasetop.collectors.readings.process import Launch, ServerProcess
+from phasetop.collectors.discovery.processes import EngineProcess, ProcessList, engine_processes
+from phasetop.collectors.discovery.survey import Found, find_server, mentions_port
+from phasetop.collectors.discovery.visibility import visible
+from phasetop.collectors.readings.process import Launch, Runner, ServerProcess
 from phasetop.collectors.transport.address import Address
 
 _REFRESH_S = 15.0
-_RETRY_S = 2.0
+_LOOKS_AT_A_NEW_CHILD = 3  # it may yet exec a server, or open its socket
 _WORKING_CORES = 0.04  # answering our own polls takes far less
+_SAME_POLL_S = 0.2
+_LEAST_WORK_S = 0.025  # one tick of the kernel's CPU clock, 10 ms, is no evidence of work
 
-# The near end of a tunnel or a proxy says nothing about where the server is.
-_FORWARDERS = frozenset(
-    "ssh sshd sshd-session autossh mosh socat nc ncat netcat kubectl oc cloudflared tailscaled frpc frps ngrok chisel "
-    "session-manager-plugin stunnel stunnel4 rinetd gost nginx caddy haproxy envoy traefik apache2 httpd litellm "
-    "code code-insiders cursor limactl".split()
-)
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    """A server that another has started."""
+
+    engine: EngineProcess
+    local: "LocalServer"
 
 
 class LocalServer:
@@ -35,122 +34,104 @@ class LocalServer:
     def __init__(self, address: Address | None = None, processes: ProcessList = psutil.process_iter) -> None:
         self._address = address
         self._processes = processes
-        self._root: psutil.Process | None = None
+        self._found: Found | None = None
         self._family: list[psutil.Process] = []
-        self._launch = Launch()
-        self._refreshed_s = self._children_seen_s = -math.inf
+        self._refreshed_s = -math.inf
         self._searched = False
-        self._children: list[EngineProcess] = []
-        self._children_key: object = None
+        self._known_pids: set[int] = set()
+        self._looks_left = 0
         self._cpu: tuple[float, float] | None = None
+        self._working: bool | None = None
         self.process: ServerProcess | None = None
+        self.children: list[Child] = []
+        self.runners: tuple[Runner, ...] = ()  # an adapter that knows their models better replaces these
+
+    @property
+    def engine(self) -> EngineProcess | None:
+        """What its command line says, where it is a known program."""
+        return self._found.engine if self._found else None
+
+    def has_ended(self) -> bool:
+        return self._found is not None and not _is_alive(self._found.process)
 
     def forget(self) -> None:
-        """The server may have restarted."""
-        if self._root is None or not self._root.is_running():
+        """The server may have restarted, or have begun to listen."""
+        if self._found is None or self.has_ended() or (self.engine is not None and not self.engine.listening):
             self._searched, self._refreshed_s = False, -math.inf
 
     def refresh(self, now_s: float) -> None:
-        if self._root is not None and not self._root.is_running():
+        if self.has_ended():
             self.forget()
         if now_s - self._refreshed_s < _REFRESH_S:
             return
         self._refreshed_s = now_s
         if not self._searched and self._address is not None:
             self._searched = True
-            self._root, self._launch = _find(self._address, self._processes)
+            self._found = find_server(self._address, self._processes)
         self._list_family()
 
-    def children(self, change: object) -> list[EngineProcess]:
-        """The engines that this one has started. They are listed again when `change` differs, or one has gone."""
-        if self._root is None:
-            return []
-        now_s = clock.now_s()
-        unsettled = not self._children or not all(child.address for child in self._children)
-        gone = not all(psutil.pid_exists(child.pid) for child in self._children)
-        if gone or change != self._children_key or (unsettled and now_s - self._children_seen_s > _RETRY_S):
+    def follow_children(self) -> None:
+        """Bring `children` and `runners` up to date. Cheap on each poll: only new processes are looked at."""
+        if self._found is not None and self._family_has_changed():
             self._list_family()
-            self._children, self._children_key, self._children_seen_s = (
-                engine_processes(self._family[1:]),
-                change,
-                now_s,
-            )
-        return self._children
+        if self._found is not None and self._looks_left:
+            self._looks_left -= 1
+            # A runner's own workers may bear its name, and a child that has not yet run its program bears ours.
+            engines = [each for each in engine_processes(self._family[1:]) if not each.managed]
+            self.children = [self._child(each) for each in engines if each.port != self._found.port]
+            if any(each.port is None for each in engines):
+                self._looks_left = _LOOKS_AT_A_NEW_CHILD
+        engines = [child.engine for child in self.children]
+        self.runners = tuple(Runner(each.port, each.pid, each.alias) for each in engines if each.port)
 
-    def child(self, engine: EngineProcess) -> "LocalServer":
-        server = LocalServer()
-        server._root, server._launch = visible(lambda: psutil.Process(engine.pid)), engine.launch
-        server._list_family()
-        return server
+    def pid_for_port(self, port: int) -> int | None:
+        """The descendant that was told to take a port, whatever its program."""
+        return next((each.pid for each in self._family[1:] if mentions_port(each, port)), None)
 
     def is_working(self) -> bool | None:
-        """Whether it has used the CPU since this was last asked. None where that cannot be told."""
+        """Whether it has used the CPU since the last poll. None where that cannot be told."""
+        now_s = clock.now_s()
+        if self._cpu is not None and now_s - self._cpu[0] < _SAME_POLL_S:
+            return self._working
         times = [used for process in self._family if (used := visible(process.cpu_times))]
         if not times:
             return None
-        before, self._cpu = self._cpu, (clock.now_s(), sum(used.user + used.system for used in times))
-        if before is None:
-            return None
-        # One tick of the kernel's CPU clock, 10 ms, is no evidence of work.
-        return self._cpu[1] - before[1] > max(_WORKING_CORES * (self._cpu[0] - before[0]), 0.025)
+        used_s = sum(used.user + used.system for used in times)
+        if self._cpu is not None:
+            then_s, used_then_s = self._cpu
+            self._working = used_s - used_then_s > max(_WORKING_CORES * (now_s - then_s), _LEAST_WORK_S)
+        self._cpu = (now_s, used_s)
+        return self._working
+
+    def _child(self, engine: EngineProcess) -> Child:
+        local = next((child.local for child in self.children if child.engine.pid == engine.pid), LocalServer())
+        local._found = Found(next(each for each in self._family if each.pid == engine.pid), engine.port, engine)
+        local._list_family()
+        return Child(engine, local)
+
+    def _family_has_changed(self) -> bool:
+        pids = set(psutil.pids())
+        new, self._known_pids = pids - self._known_pids, pids
+        family = {process.pid for process in self._family}
+        return not family <= pids or any(visible(functools.partial(_parent_of, pid)) in family for pid in new)
 
     def _list_family(self) -> None:
-        root = self._root
-        self._family = [root, *(visible(lambda: root.children(recursive=True)) or ())] if root else []
+        found, before = self._found, self._family
+        if found is None:
+            self._family, self.children, self.runners, self.process = [], [], (), None
+            return
+        root = found.process
+        self._family = [root, *(visible(lambda: root.children(recursive=True)) or ())]
+        if self._family != before:
+            self._looks_left = _LOOKS_AT_A_NEW_CHILD
         pids = tuple(process.pid for process in self._family)
-        self.process = ServerProcess(pids, visible(root.cwd), self._launch) if root else None
+        launch = found.engine.launch if found.engine else Launch()
+        self.process = ServerProcess(pids, visible(root.cwd), launch, found.port)
 
 
-class _Survey:
-    """One look at the processes and their sockets. The servers of a fleet all want it at once, so they share it."""
-
-    _lock = threading.Lock()
-    _latest: "_Survey | None" = None
-
-    def __init__(self, processes: ProcessList) -> None:
-        self._source = processes
-        self.processes = {process.pid: process for process in processes()}
-        self.engines = engine_processes(self.processes.values())
-        self.listeners = _listeners(self.processes)
-        self._ended_s = clock.now_s()
-
-    @classmethod
-    def take(cls, processes: ProcessList) -> "_Survey":
-        asked_s = clock.now_s()
-        with cls._lock:
-            if cls._latest is None or cls._latest._source is not processes or cls._latest._ended_s <= asked_s:
-                cls._latest = cls(processes)
-            return cls._latest
+def _parent_of(pid: int) -> int:
+    return psutil.Process(pid).ppid()
 
 
-def _find(address: Address, processes: ProcessList) -> tuple[psutil.Process | None, Launch]:
-    survey = _Survey.take(processes)
-    engines = [each for each in survey.engines if each.address and each.address.port == address.port]
-    here = _is_this_machine(address)
-    listener = survey.listeners.get(address.port) if here else None
-    # An engine that only claims the port by default does not outrank the tunnel that really holds it.
-    if listener is not None and (visible(listener.name) or "").lower().removesuffix(".exe") in _FORWARDERS:
-        return None, Launch()
-    for engine in sorted(engines, key=lambda each: each.managed):
-        if here or (engine.address and engine.address.host == address.host):
-            return survey.processes[engine.pid], engine.launch
-    return listener, Launch()
-
-
-def _is_this_machine(address: Address) -> bool:
-    own = {each.address for addresses in psutil.net_if_addrs().values() for each in addresses}
-    return address.is_loopback or address.host in own or address.host == socket.gethostname().lower()
-
-
-def _listeners(processes: dict[int, psutil.Process]) -> dict[int, psutil.Process]:
-    """By port. Of several that share a socket, the one with the lowest id."""
-    try:
-        sockets = psutil.net_connections("tcp")
-        held = [
-            (each.pid, each.laddr[1])
-            for each in sockets
-            if each.status == psutil.CONN_LISTEN and each.pid and each.laddr
-        ]
-    except psutil.AccessDenied:  # macOS lists sockets only process by process
-        held = [(pid, port) for pid, process in processes.items() for port in listening_ports(process)]
-    return {port: processes[pid] for pid, port in sorted(held, reverse=True) if pid in processes}
+def _is_alive(process: psutil.Process) -> bool:
+    return process.is_running() and visible(process.status) != psutil.STATUS_ZOMBIE

@@ -1,57 +1,41 @@
-"""Tells which engine a server runs, with requests that are harmless on all of them."""
+"""Tells which kind of server answers at an address, with requests that are harmless on all of them."""
 
 import pkgutil
 import re
 
+from phasetop.collectors.discovery.model_lists import kind_of_list
+from phasetop.collectors.discovery.table import BY_METRIC_PREFIX, BY_NAME, GENERIC, KINDS, Kind
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady, require_service
 from phasetop.collectors.transport.http import Endpoint
-from phasetop.collectors.transport.json_fields import field, objects, words
+from phasetop.collectors.transport.json_fields import field, objects
 
-Kind = tuple[str, str]  # its adapter, as module:class, and its title
-
-# By --engine's names, and by the `owned_by` that each puts in its model list.
-KINDS: dict[str, Kind] = {
-    "vllm": ("vllm:Vllm", "vLLM"),
-    "vllm-frontend-rs": ("vllm:Vllm", "vLLM"),
-    "aphrodite": ("vllm:Vllm", "Aphrodite"),
-    "nim": ("vllm:Vllm", "NIM"),
-    "sglang": ("sglang:Sglang", "SGLang"),
-    "llamacpp": ("llamacpp.adapter:LlamaCpp", "llama.cpp"),
-    "llama-swap": ("llama_swap:LlamaSwap", "llama-swap"),
-    "ollama": ("ollama:Ollama", "Ollama"),
-    "tgi": ("tgi:Tgi", "TGI"),
-    "trtllm": ("trtllm:TrtLlm", "TensorRT-LLM"),
-    "tensorrt_llm": ("trtllm:TrtLlm", "TensorRT-LLM"),
-    "lmdeploy": ("lmdeploy:LmDeploy", "LMDeploy"),
-    "koboldcpp": ("openai:OpenAi", "KoboldCpp"),
-    "tabbyapi": ("openai:OpenAi", "TabbyAPI"),
-    "organization_owner": ("openai:OpenAi", "LM Studio"),
-}
-GENERIC: Kind = ("openai:OpenAi", "OpenAI API")
-
-# A JSON route, a field that only one engine's reply has, and that engine. These come before any `/metrics`, which
-# wakes an older llama-server and drains TensorRT-LLM's statistics.
-_BY_FIELD = (
-    ("/props", "default_generation_settings", "llamacpp"),
-    ("/api/version", "version", "ollama"),
-    ("/info", "router", "tgi"),
-)
+_SIGNS = [(*kind.sign, kind) for kind in KINDS if kind.sign]
 _METRICS_PATHS = ("/prometheus/metrics", "/metrics", "/v1/metrics")
-_PREFIX = re.compile(r'^"?(?:# \w+ )?(vllm|aphrodite|sglang|llamacpp|tgi|trtllm|lmdeploy)[:_]', re.MULTILINE)
-PATHS = frozenset({"/v1/models", "/v1/loads", *_METRICS_PATHS, *(path for path, _, _ in _BY_FIELD)})
+_PREFIX = re.compile(rf'^"?(?:# \w+ )?({"|".join(BY_METRIC_PREFIX)})[:_]', re.MULTILINE)
+_NOT_SERVING = (429, 502, 503, 504)  # every other route would say the same
+PATHS = frozenset({"/v1/models", "/v1/loads", *_METRICS_PATHS, *(path for path, _, _ in _SIGNS)})
+
+
+class Replaced(Exception):
+    """An adapter's server no longer answers as its kind does."""
 
 
 def detect(connection: Connection, engine: str | None = None) -> Kind:
-    """Raises NotReady or TransportError."""
-    if engine is not None:
-        return KINDS.get(engine, GENERIC)
+    """`engine` is the user's word for it, or a metric's prefix. Raises NotReady or TransportError."""
+    if engine not in (None, GENERIC.engine):
+        return BY_NAME.get(engine or "") or BY_METRIC_PREFIX.get(engine or "", GENERIC)
+    process = connection.local.engine
+    if process and process.listening and process.kind.engine == GENERIC.engine:
+        return process.kind  # these servers' replies say little of what they are
     endpoint = connection.endpoint
     models = endpoint.get("/v1/models")
-    if models.status == 503:
+    if models.status in _NOT_SERVING:
         require_service(models, endpoint)
-    owner = (words(models.json(), "data", 0, "owned_by") or "").lower()
-    if name := owner if owner in KINDS else _by_other_routes(endpoint):
-        return KINDS[name]
+    kind = kind_of_list(models.json())
+    if engine is not None:
+        return kind if kind and kind.engine == engine else GENERIC
+    if kind := kind or _by_signs(endpoint) or _by_metrics(endpoint):
+        return kind
     require_service(models, endpoint)
     if isinstance(field(models.json(), "data"), list):
         return GENERIC
@@ -64,22 +48,30 @@ def detect(connection: Connection, engine: str | None = None) -> Kind:
 
 def adapter_of(kind: Kind) -> type[Adapter]:
     """Only the adapter in use is imported: each import delays the first frame."""
-    adapter: type[Adapter] = pkgutil.resolve_name(f"{__package__}.{kind[0]}")
+    adapter: type[Adapter] = pkgutil.resolve_name(f"{__package__}.{kind.adapter}")
     return adapter
 
 
-def _by_other_routes(endpoint: Endpoint) -> str | None:
-    for path, key, name in _BY_FIELD:
-        if field(endpoint.get(path).json(), key) is not None:
-            return name
+def _by_signs(endpoint: Endpoint) -> Kind | None:
+    """These come before any `/metrics`, which wakes an older llama-server and drains TensorRT-LLM's statistics."""
+    replies = {}
+    for path, key, kind in _SIGNS:
+        if path not in replies:
+            replies[path] = endpoint.get(path).json()
+        if field(replies[path], key) is not None:
+            return kind
+    return None
+
+
+def _by_metrics(endpoint: Endpoint) -> Kind | None:
     for path in _METRICS_PATHS:
         reply = endpoint.get(path)
         if reply.status != 200:
             continue
         if prefix := _PREFIX.search(reply.text):
-            return prefix[1]
+            return BY_METRIC_PREFIX[prefix[1]]
         if path == "/prometheus/metrics" and "e2e_request_latency_seconds" in reply.text:
-            return "trtllm"  # its first metrics had no prefix
+            return BY_NAME["trtllm"]  # its first metrics had no prefix
         if re.search(r"^num_requests_running\b", reply.text, re.MULTILINE):
-            return "nim"
-    return "sglang" if objects(endpoint.get("/v1/loads").json(), "loads") else None
+            return BY_NAME["nim"]
+    return BY_NAME["sglang"] if objects(endpoint.get("/v1/loads").json(), "loads") else None

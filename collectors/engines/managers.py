@@ -2,16 +2,12 @@
 
 from dataclasses import replace
 
-from phasetop.collectors.discovery.local_server import LocalServer
-from phasetop.collectors.discovery.processes import EngineProcess
+from phasetop.collectors.discovery.local_server import Child
+from phasetop.collectors.discovery.table import GENERIC
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
-from phasetop.collectors.engines.llamacpp.adapter import LlamaCpp
-from phasetop.collectors.engines.vllm import Vllm
+from phasetop.collectors.engines.detect import adapter_of
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.transport.http import TransportError
-
-NOTHING_LOADED = "No model is loaded, and phasetop loads none. The next request does."
-_READABLE: dict[str, type[Adapter]] = {"llamacpp": LlamaCpp, "vllm": Vllm}
 
 
 class ChildReader:
@@ -19,23 +15,22 @@ class ChildReader:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._child: EngineProcess | None = None
+        self._pid: int | None = None
         self._adapter: Adapter | None = None
-        self.local = LocalServer()
 
-    def read(self, child: EngineProcess) -> EngineReading | None:
-        """None where the child is of a kind that exposes nothing, or does not answer."""
-        if self._child is None or child.pid != self._child.pid:
-            self._child, self._adapter = child, None
-            self.local = self._connection.local.child(child)
-            if (kind := _READABLE.get(child.engine)) and child.address:
-                endpoint = self._connection.endpoint.another(child.address)
-                direct = replace(self._connection, endpoint=endpoint, served_model=None, local=self.local)
-                self._adapter = kind(direct, child.engine)
+    def read(self, child: Child) -> EngineReading | None:
+        """None where the child is of a kind that exposes nothing, is out of reach, or does not answer."""
+        engine = child.engine
+        if engine.pid != self._pid:
+            self._pid, self._adapter = engine.pid, None
+        if self._adapter is None and engine.address and engine.kind.engine != GENERIC.engine:
+            endpoint = self._connection.endpoint.another(engine.address)
+            direct = replace(self._connection, endpoint=endpoint, served_model=None, local=child.local)
+            self._adapter = adapter_of(engine.kind)(direct, engine.kind.title)
         if self._adapter is None:
             return None
         try:
             reading = self._adapter.read()
         except (NotReady, TransportError):
             return None
-        return replace(reading, run_id=f"{child.pid} {reading.run_id}", process=self.local.process)
+        return replace(reading, run_id=f"{engine.pid} {reading.run_id}", process=child.local.process)

@@ -37,6 +37,7 @@ class Launch:
     context_per_slot: int | None = None  # the most tokens that one request may take of a shared KV pool
     # Each flag that bears on speed, with its value. Never a path or a key.
     flags: tuple[str, ...] = ()
+    read: bool = False  # the command line was seen, so a flag that is absent here was not given
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,10 @@ class Hidden:
     def environ(self):
         raise psutil.AccessDenied
 
-    net_connections = environ
+    cwd = uids = environ
+
+    def net_connections(self, kind):
+        raise psutil.AccessDenied
 
 
 def urls(processes, environment=None):
@@ -68,7 +71,7 @@ def urls(processes, environment=None):
 )
 def test_an_engine_is_told_by_its_command(command, engine):
     program = program_of(command.split())
-    assert (program and program.engine) == engine
+    assert (program and program.kind.name) == engine
 
 
 def test_an_engine_is_found_by_its_socket_and_one_that_starts_later_is_picked_up(start):
