@@ -12,6 +12,7 @@ from phasetop.collectors.engines.detect import Replaced, adapter_of, detect
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo, Status
 from phasetop.collectors.readings.process import ServerProcess
 from phasetop.collectors.transport.http import Endpoint, ReplyTimeout, TransportError
+from phasetop.collectors.transport.reply import CertificateRefused
 
 _DETECT_AGAIN_S = 8.0  # while a server gives no figures, in case another has taken its port
 _DETECT_UNKNOWN_AGAIN_S = 64.0  # it takes several requests, and a server with only a model list will stay that way
@@ -54,6 +55,8 @@ class EngineSource:
             return self._without_figures(state.status, str(state))
         except ReplyTimeout as error:
             return self._without_figures("stale", str(error))
+        except CertificateRefused as error:
+            return self._without_figures("unauthorized", str(error))
         except TransportError as error:
             return self._without_figures("down", str(error))
 
