@@ -15,8 +15,10 @@ _CLASH = "exported_"  # Prometheus puts it before a label that the target's own 
 class ScrapedEndpoint(Endpoint):
     """It never contacts the engine. Prometheus has only the metrics, so every other route is absent."""
 
-    def __init__(self, fleet: PrometheusFleet, engine: ScrapedEngine) -> None:
-        super().__init__(Address(f"http://{engine.name}", engine.name, 0))
+    def __init__(self, fleet: PrometheusFleet, engine: ScrapedEngine, may_leave: bool = True) -> None:
+        """Once Prometheus no longer scrapes it, it has left the fleet if it `may_leave`, and else it is down."""
+        super().__init__(Address(f"http://{engine.place}", engine.place, 0))
+        self._may_leave = may_leave
         self.clock = fleet.api.endpoint.clock
         self._fleet, self._engine = fleet, engine
         self._scrape: LastScrape | None = None
@@ -25,7 +27,10 @@ class ScrapedEndpoint(Endpoint):
     def advance(self) -> bool:
         """Move on to the latest scrape. False if that is the one that was read last time."""
         try:
-            scrape = self._latest()
+            scrape = self._fleet.last_scrape(self._engine)
+            if scrape is None and self._may_leave:
+                return self._leave()
+            scrape = self._successful(scrape)
             if self._scrape is not None and scrape.unix_time_s == self._scrape.unix_time_s:
                 return False
             rows = self._fleet.api.query(selector(self._engine.labels, *_WANTED), scrape.unix_time_s)
@@ -49,8 +54,14 @@ class ScrapedEndpoint(Endpoint):
     def _connected(self) -> NoReturn:
         raise TransportError(f"{self._engine.name} is read through Prometheus. To send it requests, give its own URL.")
 
-    def _latest(self) -> LastScrape:
-        scrape, name = self._fleet.last_scrape(self._engine), self._engine.name
+    def _leave(self) -> bool:
+        if not self.has_left:
+            self.has_left = True
+            self._fleet.forget(self._engine)
+        return False
+
+    def _successful(self, scrape: LastScrape | None) -> LastScrape:
+        name = self._engine.name
         if scrape is None:
             raise TransportError(f"Prometheus no longer scrapes {name}.")
         if not scrape.succeeded:

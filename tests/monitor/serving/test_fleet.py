@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from phasetop.collectors.readings.engine import Histogram
-from phasetop.monitor.serving.fleet import fleet_totals, merged_latency, odd_one_out
+from phasetop.monitor.serving.fleet import comparisons, fleet_totals, merged_latency, odd_one_out
 from phasetop.monitor.snapshot import histograms
 from phasetop.monitor.snapshot.server import Latency, Snapshot
 from tests.monitor.recording.runs import Scripted
@@ -75,3 +75,30 @@ def test_a_server_with_more_engines_is_not_odd_for_doing_more():
     small, large = server("small", running=8, waiting=2), server("large", running=8, waiting=2)
     large = replace(large, running=32, waiting=8, replicas=large.replicas * 4)
     assert odd_one_out([small, large]) == {}
+
+
+def ending(name, ended, failed=0, abandoned=0, **load):
+    snapshot = server(name, **load)
+    now = replace(snapshot.now, ended_requests=ended, failed_requests=failed, abandoned_requests=abandoned)
+    return replace(snapshot, now=now)
+
+
+def test_the_server_that_fails_its_requests_is_odd_although_it_is_the_faster():
+    assert odd_one_out([ending("a", 20, ttft_s=2.0), ending("b", 20, failed=10)]) == {"b": "errors 50% against 0%"}
+    assert odd_one_out([ending("a", 20), ending("b", 20, abandoned=15)]) == {"b": "abandoned 75% against 0%"}
+
+
+def test_a_stray_error_and_errors_that_all_share_are_not_odd():
+    assert not odd_one_out([ending("a", 4), ending("b", 4, failed=1)])
+    assert not odd_one_out([ending("a", 20, failed=9), ending("b", 20, failed=11)])
+
+
+def test_only_a_server_with_peers_is_compared():
+    fleet = [server("a"), server("b", waiting=9), server("big", "70B")]
+    assert comparisons(fleet) == {"a": None, "b": "waiting 9 against 0"}
+
+
+def test_a_replica_that_differs_makes_its_server_odd():
+    usual, queued = (server("", waiting=waiting).replicas[0] for waiting in (0, 9))
+    replicas = (usual, replace(queued, latest=replace(queued.latest, name="1")))
+    assert comparisons([replace(server("a"), replicas=replicas)]) == {"a": "replica #1: waiting 9 against 0"}
