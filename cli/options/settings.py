@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from phasetop.collectors.discovery.table import ENGINE_NAMES
 from phasetop.collectors.plain_text import plain_text
-from phasetop.collectors.readings.engine import ENGINE_NAMES
 from phasetop.collectors.secrets import keep_secret
 
 _Value = TypeVar("_Value")

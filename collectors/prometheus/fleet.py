@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
+from phasetop.collectors.discovery.table import BY_METRIC_PREFIX
 from phasetop.collectors.prometheus.api import Labels, QueryApi, selector
 from phasetop.collectors.prometheus.names import POD_LABELS, answers_to, names_of, pod_of
 from phasetop.collectors.transport.http import TransportError
 
-# How each engine starts its metric names. These are also its name in the table of adapters.
-_PREFIXES = ("vllm", "aphrodite", "sglang", "llamacpp", "tgi", "trtllm", "lmdeploy")
-ENGINE_METRIC = f"({'|'.join(_PREFIXES)})[:_]"
+ENGINE_METRIC = f"({'|'.join(BY_METRIC_PREFIX)})[:_]"
 MAX_ENGINES = 1000
 _SIGNS = "num_requests_running|num_running_reqs|requests_processing|queue_size|generation_tokens_total"
 # Over a range, so that an engine that has just died is found, and shown as down.
