@@ -5,7 +5,7 @@ from typing import Any
 
 from phasetop.cli.commands.table import COMMANDS, DEFAULT, parser_of
 from phasetop.cli.options.settings import Settings
-from phasetop.collectors.readings.engine import ENGINE_NAMES
+from phasetop.collectors.discovery.table import ENGINE_NAMES
 
 _SHELLS = ("bash", "zsh", "fish", "tcsh", "powershell")
 _FILES = ("FILE", "FOLDER", "MODEL", "A", "B")  # by their names in the help
