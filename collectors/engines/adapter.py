@@ -1,14 +1,16 @@
 """What every engine's adapter shares."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from phasetop.collectors.discovery.local_server import LocalServer
+from phasetop.collectors.engines.side_route import SideRoute
 from phasetop.collectors.readings.engine import EngineReading, Quirks, ServerInfo, Status
 from phasetop.collectors.transport.exposition import ExpositionReader, NotMetrics, Scrape
-from phasetop.collectors.transport.http import Endpoint, Reply
+from phasetop.collectors.transport.http import TIMEOUT_S, Endpoint, Reply
 from phasetop.collectors.transport.json_fields import objects, whole, words
 
 # The figures that come from the server, by their JSON names.
@@ -25,6 +27,7 @@ SERVER_FIGURES = (
     "steps_per_s",
 )
 _MOST_MODELS_NAMED = 8
+_DESCRIPTION_PATIENCE_S = 1.0
 
 
 class NotReady(Exception):
@@ -55,15 +58,33 @@ class Adapter(ABC):
         self.title = title
         self.info: ServerInfo | None = None  # cleared to have it read again
         self.model_description: Mapping[str, object] | None = None  # where the server describes its tensors
+        self._describing_routes: dict[str, SideRoute] = {}
+        self._descriptions: dict[str, Reply | None] = {}
 
     @abstractmethod
     def read(self) -> EngineReading:
         """Look once. Raises NotReady or TransportError."""
 
-    def get(self, path: str) -> Reply:
+    def get(self, path: str, timeout_s: float = TIMEOUT_S) -> Reply:
         if path.partition("?")[0] not in self.paths:
             raise AssertionError(f"{path} is not on the allow-list of {self.engine}")
-        return self.connection.endpoint.get(path)
+        return self.connection.endpoint.get(path, timeout_s)
+
+    def side_route(self, path: str, patience_s: float) -> SideRoute:
+        return SideRoute(functools.partial(self.get, path), patience_s)
+
+    def needs_describing(self) -> bool:
+        """Whether `info` is to be made again: it was cleared, or a route that describes the server has yet to reply."""
+        if self.info is None:
+            self._descriptions.clear()
+        return self.info is None or None in self._descriptions.values()
+
+    def description(self, path: str) -> Reply:
+        """The reply of a route that is read once. One that is late has status 0 until it comes."""
+        if path not in self._describing_routes:
+            self._describing_routes[path] = self.side_route(path, _DESCRIPTION_PATIENCE_S)
+        reply = self._descriptions[path] = self._descriptions.get(path) or self._describing_routes[path].ask()
+        return reply or Reply(0, "", 0.0, 0.0)
 
     def served(self, reply: Reply) -> Reply:
         return require_service(reply, self.connection.endpoint)

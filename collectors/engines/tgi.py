@@ -41,14 +41,14 @@ class Tgi(Adapter):
         self._used_s = -math.inf  # when it last had the series that its first request makes
 
     def read(self) -> EngineReading:
-        if self.info is None:
-            about = self.get("/info").json()
+        reply = self.served(self.get("/metrics"))
+        if self.needs_describing():
+            about = self.description("/info").json()
             model = words(about, "model_id")
             limit = whole(about, "max_total_tokens")
             self.info = ServerInfo(
                 self.engine, self.title, words(about, "version"), model, model_path=model, context_limit=limit
             )
-        reply = self.served(self.get("/metrics"))
         if reply.status != 200:
             raise NotReady("no_metrics", f"TGI's /metrics answers with HTTP {reply.status}. Check any proxy's routes.")
         # Series appear on first use, so an unused server's reply is empty.
@@ -67,9 +67,20 @@ def _calls(scrape: Scrape, method: str) -> Histogram | None:
     return scrape.where(lambda labels: labels.get("method") == method).histogram(_CALLS, "batch_forward_duration")
 
 
+def _outcomes(scrape: Scrape) -> Counters:
+    unsuccessful = scrape.total("request_failure") or 0.0
+    dropped = scrape.total("request_failure", err="dropped") or 0.0
+    return Counters(
+        ended_requests=(scrape.total("request_success") or 0.0) + unsuccessful,
+        failed_requests=max(unsuccessful - dropped, 0.0),
+        abandoned_requests=dropped,
+    )
+
+
 def _replica(scrape: Scrape, last: Replica | None) -> Replica:
     prefill, decode = _calls(scrape, "prefill") or _NOTHING, _calls(scrape, "decode") or _NOTHING
     queue = scrape.histogram("request_queue_duration") or _NOTHING
+    whole_request = scrape.histogram("request_duration") or _NOTHING
     turns = scrape.total(_TURNS) or 0.0  # one for each request in each emitting step
     accepted = scrape.total("request_skipped_tokens_sum") or 0.0
     reserved, pool = scrape.total("batch_current_max_tokens"), scrape.total("batch_max_total_tokens")
@@ -78,7 +89,8 @@ def _replica(scrape: Scrape, last: Replica | None) -> Replica:
         waiting=scrape.total("queue_size") or 0.0,
         kv_occupancy=min((reserved or 0.0) / pool, 1.0) if pool and pool > 0 else None,
         kv_pool_tokens=pool,
-        counters=Counters(
+        counters=replace(
+            _outcomes(scrape),
             generated_tokens=turns + accepted,
             prompt_tokens_computed=scrape.total("request_input_length_sum") or 0.0,
             steps=prefill.count + decode.count,
@@ -87,7 +99,7 @@ def _replica(scrape: Scrape, last: Replica | None) -> Replica:
             decode_busy_s=decode.sum,
             decode_steps=decode.count,
         ),
-        latencies=Latencies(queue=queue, prefill=prefill, itl=decode),
+        latencies=Latencies(queue=queue, prefill=prefill, itl=decode, whole=whole_request),
     )
     return _per_token(replica, last) if accepted else replica
 

@@ -4,11 +4,14 @@ from dataclasses import replace
 
 from phasetop.collectors.engines.vllm_like import MetricNames, VllmLike, label_number, less
 from phasetop.collectors.plain_text import plain_text
-from phasetop.collectors.readings.engine import Quirks, Replica, ServerInfo
+from phasetop.collectors.readings.engine import Counters, Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.process import Launch
 from phasetop.collectors.transport.exposition import Scrape
 
 _PROMPT = "prompt_tokens_total"
+_CACHED_PER_REQUEST = "prompt_cached_tokens_per_request_sum"
+_FINISHED, _ERRORS = "request_success_total", "request_error_total"
+_BATCH_LIMIT = "max_batch_size_runtime"
 _USED, _MOST, _BLOCK = "kv_cache_used_blocks", "kv_cache_max_blocks", "kv_cache_tokens_per_block"
 _MODEL, _PARALLEL, _KV = "model_config_info", "parallel_config_info", "kv_cache_config_info"
 _NEEDS_ITERATION_STATS = "Set enable_iter_perf_stats: true in the server's extra options."
@@ -32,7 +35,8 @@ class TrtLlm(VllmLike):
         },
         counters={
             "generated_tokens": ("generation_tokens_total",),
-            "prompt_tokens_cached": ("prompt_cached_tokens_total",),
+            # The counter is absent until the first hit, but the histogram also takes requests without one.
+            "prompt_tokens_cached": ("prompt_cached_tokens_total", _CACHED_PER_REQUEST),
             "draft_tokens": ("spec_decode_num_draft_tokens_total",),
             "accepted_tokens": ("spec_decode_num_accepted_tokens_total",),
         },
@@ -42,8 +46,12 @@ class TrtLlm(VllmLike):
             "queue": ("request_queue_time_seconds",),
             "prefill": ("request_prefill_time_seconds",),
             "decode": ("request_decode_time_seconds",),
+            "whole": ("e2e_request_latency_seconds",),
         },
-        others=(_PROMPT, _USED, _MOST, _BLOCK, _MODEL, _PARALLEL, _KV, "spec_decode_acceptance_length"),
+        others=(
+            *(_PROMPT, _USED, _MOST, _BLOCK, _MODEL, _PARALLEL, _KV, "spec_decode_acceptance_length"),
+            *(_FINISHED, _ERRORS, _BATCH_LIMIT),
+        ),
     )
 
     def describe(self, info: ServerInfo, scrape: Scrape) -> ServerInfo:
@@ -62,6 +70,17 @@ class TrtLlm(VllmLike):
             launch=launch,
         )
 
+    def outcomes(self, counters: Counters, scrape: Scrape) -> Counters:
+        finished, errors = scrape.total(_FINISHED), scrape.total(_ERRORS)
+        if errors is None and _CACHED_PER_REQUEST in scrape:  # a version with that series counts errors too
+            errors = 0.0
+        return replace(
+            counters,
+            ended_requests=None if finished is None and errors is None else (finished or 0.0) + (errors or 0.0),
+            failed_requests=errors,
+            abandoned_requests=scrape.total(_FINISHED, finished_reason="cancelled"),
+        )
+
     def quirks(self, scrape: Scrape) -> Quirks:
         gauges = ("running", "waiting", "kv_occupancy")  # refreshed only when a request ends
         return Quirks(
@@ -77,7 +96,8 @@ class TrtLlm(VllmLike):
         computed = less(scrape.total(_PROMPT), replica.counters.prompt_tokens_cached)
         return replace(
             replica,
-            kv_pool_tokens=most * block if most and block else None,
+            slot_limit=int(max(scrape.total(_BATCH_LIMIT) or 0, 0)) or None,
+            kv_pool_tokens=self.believable_pool(most * block if most and block else None),
             context_tokens=used * block if used is not None and block else None,
             tokens_per_step=scrape.highest("spec_decode_acceptance_length") or None,
             counters=replace(replica.counters, prompt_tokens_computed=computed),

@@ -78,15 +78,21 @@ class VllmLike(Adapter):
     def describe(self, info: ServerInfo, scrape: Scrape) -> ServerInfo:
         return info
 
+    def outcomes(self, counters: Counters, scrape: Scrape) -> Counters:
+        """Add how the whole server's requests ended to the counters of its first replica."""
+        return counters
+
     def read(self) -> EngineReading:
         time_s, scrape = self._scrape()
         named = scrape.labels(*self.names.gauges["running"], *self.names.counters["generated_tokens"])
         model = plain_text(named.get("model_name", "")) or None
         started = scrape.total(START_TIME)
         run_id = f"{started} {model}" if started and model else None
-        if self.info is None or (run_id and run_id != self._run_id):
-            self._run_id = run_id
-            info = self.listed_model(self.get("/v1/models").json(), words(self.get("/version").json(), "version"))
+        if run_id and run_id != self._run_id:
+            self._run_id, self.info = run_id, None
+        if self.needs_describing():
+            version = words(self.description("/version").json(), "version")
+            info = self.listed_model(self.description("/v1/models").json(), version)
             # The model list needs the key, and the metrics do not.
             self.info = self.describe(replace(info, model=info.model or model), scrape)
 
@@ -95,6 +101,11 @@ class VllmLike(Adapter):
             quirks = all_missing(self.metrics_off)
             return EngineReading(time_s, "no_metrics", self.metrics_off, self.info, quirks=quirks)
         return EngineReading(time_s, "ok", None, self.info, replicas, run_id, self.quirks(scrape))
+
+    def believable_pool(self, tokens: float | None) -> float | None:
+        """A size worked out from blocks. These engines do not start with a pool that one request could overfill."""
+        least = self.info.context_limit if self.info else None
+        return tokens if tokens and tokens >= (least or 0) else None
 
     def _scrape(self) -> tuple[float, Scrape]:
         for path in dict.fromkeys((self._metrics_path, *self.metrics_paths)):
@@ -114,7 +125,10 @@ class VllmLike(Adapter):
         keys = sorted({self._replica_key(labels) for labels in carriers}, key=lambda key: (len(key), key))
         groups = {keys[0]: scrape} if len(keys) == 1 else scrape.grouped(self._replica_key)
         keys = [key for key in keys[:MAX_REPLICAS] if key in groups]
-        return tuple(self.replica(plain_text(key), groups[key], len(keys)) for key in keys)
+        replicas = [self.replica(plain_text(key), groups[key], len(keys)) for key in keys]
+        if replicas:
+            replicas[0] = replace(replicas[0], counters=self.outcomes(replicas[0].counters, scrape))
+        return tuple(replicas)
 
     def _replica_key(self, labels: Labels) -> str:
         return "/".join([labels[name] for name in self.replica_labels if name in labels])

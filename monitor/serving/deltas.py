@@ -8,8 +8,9 @@ from phasetop.collectors.readings.engine import Counters, Histogram, Latencies, 
 from phasetop.monitor.snapshot import histograms
 
 _CLEARLY_MORE = 1.3  # than the estimate: the steps were counted by several API servers
-_COUNTERS = tuple(each.name for each in fields(Counters) if each.name != "unfinished_replies")
-_HISTOGRAMS = tuple(each.name for each in fields(Latencies))
+COUNTERS = tuple(each.name for each in fields(Counters) if each.name != "unfinished_replies")
+HISTOGRAMS = tuple(each.name for each in fields(Latencies))
+OUTCOMES = ("ended_requests", "failed_requests", "abandoned_requests")
 
 
 @dataclass(slots=True)
@@ -67,8 +68,8 @@ class EngineDelta:
         return not (self.generated_tokens or self.prompt_tokens_computed or self.prefill_busy_s or self.steps)
 
 
-_AMOUNTS = tuple(each.name for each in fields(EngineDelta) if each.name not in _HISTOGRAMS)
-_KEPT_HISTOGRAMS = tuple(name for name in _HISTOGRAMS if name != "step_tokens")
+_AMOUNTS = tuple(each.name for each in fields(EngineDelta) if each.name not in HISTOGRAMS)
+_KEPT_HISTOGRAMS = tuple(name for name in HISTOGRAMS if name != "step_tokens")
 _amounts_of, _histograms_of = attrgetter(*_AMOUNTS), attrgetter(*_KEPT_HISTOGRAMS)
 
 
@@ -93,11 +94,11 @@ def has_fallen(after: Replica, before: Replica) -> bool:
 def work_between(after: Replica, before: Replica | None, quirks: Quirks) -> EngineDelta:
     """With no `before`, everything since the server started."""
     work = EngineDelta()
-    for name in _COUNTERS:
+    for name in COUNTERS:
         now, then = getattr(after.counters, name), getattr(before.counters, name) if before else 0.0
         if now is not None and then is not None:
             setattr(work, name, max(now - then, 0.0))
-    for name in _HISTOGRAMS:
+    for name in HISTOGRAMS:
         now, then = getattr(after.latencies, name), getattr(before.latencies, name) if before else None
         if then is not None or before is None or quirks.histograms_start_late:
             setattr(work, name, histograms.since(now, then))
@@ -109,16 +110,25 @@ def work_between(after: Replica, before: Replica | None, quirks: Quirks) -> Engi
             work.token_gaps = max((work.generated_tokens or 0.0) - work.first_tokens, work.itl.count)
     ends = [after, before] if before else [after]
     if work.sequence_steps is not None and (work.steps is None or quirks.steps_may_repeat):
-        batch = max(_mean_while_busy([replica.running for replica in ends]) or 0.0, 1.0)
-        estimate = work.sequence_steps / batch
-        if work.steps is None or work.steps > _CLEARLY_MORE * estimate + 1:
-            work.steps = estimate
+        _estimate_steps(work, work.sequence_steps, ends)
     if work.steps is not None and after.context_tokens is not None:
-        # Requests that no poll saw had at least their prompts in the cache.
-        prompts = (work.prompt_tokens_computed or 0.0) + (work.prompt_tokens_cached or 0.0)
-        unseen = (prompts + (work.generated_tokens or 0.0) / 2) / max(work.first_tokens, 1.0)
-        work.context_reads = work.steps * (_mean_while_busy([replica.context_tokens for replica in ends]) or unseen)
+        work.context_reads = work.steps * _context_tokens(work, ends)
     return work
+
+
+def _estimate_steps(work: EngineDelta, sequence_steps: float, ends: list[Replica]) -> None:
+    batch = max(_mean_while_busy([replica.running for replica in ends]) or 0.0, 1.0)
+    estimate = sequence_steps / batch
+    if work.steps is None or work.steps > _CLEARLY_MORE * estimate + 1:
+        work.steps = estimate
+
+
+def _context_tokens(work: EngineDelta, ends: list[Replica]) -> float:
+    if seen := _mean_while_busy([replica.context_tokens for replica in ends]):
+        return seen
+    # Requests that no poll saw had at least their prompts in the cache.
+    prompts = (work.prompt_tokens_computed or 0.0) + (work.prompt_tokens_cached or 0.0)
+    return (prompts + (work.generated_tokens or 0.0) / 2) / max(work.first_tokens, 1.0)
 
 
 def _mean_while_busy(gauges: list[float | None]) -> float | None:

@@ -39,7 +39,8 @@ class _Samples:
 class PhaseSplit:
     """For one run of one replica."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: Replica) -> None:
+        self._may_have_unseen_prompt = _may_be_prefilling(first)  # one that was admitted before the first reading
         self._plain_step_s: float | None = None
         self._lead_in_s = 0.0  # the part of a TTFT that comes before prefill, when there is no real queue
         self._backlog = 0.0
@@ -54,9 +55,11 @@ class PhaseSplit:
         """Fill in the phase times of `work`."""
         if work.itl is None or work.steps is None:
             return
-        was_prefilling = self.prefilling
+        has_unseen_prompt = self._shows_unseen_prompt(work, after, before)
+        was_prefilling = self.prefilling or has_unseen_prompt
         self._learn_lead_in(work)
         self._follow_backlog(work, after, before)
+        self.prefilling |= has_unseen_prompt
         if was_prefilling or self.prefilling or work.first_tokens:
             self._split_mixed(work, work.itl, work.steps, after, before, elapsed_s, was_prefilling)
             return
@@ -73,6 +76,16 @@ class PhaseSplit:
         else:
             self._spare_s = left_s + (min(self._spare_s, 0.0) if work.steps else self._spare_s)
             self._spare_s, self._idle_s = max(self._spare_s, -(step_s or 0.0)), 0.0
+
+    def _shows_unseen_prompt(self, work: EngineDelta, after: Replica, before: Replica) -> bool:
+        """Until its first token, a request that runs gets no token from the steps."""
+        if self._may_have_unseen_prompt:
+            running = min(after.running or 0.0, before.running or 0.0)
+            most_served = (work.steps or 0.0) * (running - 0.5)
+            self._may_have_unseen_prompt = (
+                running > 0 and not work.first_tokens and (work.sequence_steps or 0.0) <= most_served
+            )
+        return self._may_have_unseen_prompt
 
     def _learn_lead_in(self, work: EngineDelta) -> None:
         whole_s, prefill_s, decode_s = (histograms.mean(each) for each in (work.whole, work.prefill, work.decode))
@@ -172,6 +185,13 @@ class PhaseSplit:
         self._plain_step_s = step_s if known_s is None else (known_s + step_s) / 2
         chunks = max(slow_count - max(finishing * batch - work.first_tokens, 0.0), 0.0) / max(batch - 1, 1.0)
         return max(steps - finishing - chunks, 0.0), step_s
+
+
+def _may_be_prefilling(replica: Replica) -> bool:
+    """Prompts are counted at admission and again at their first token. Where the two agree, none is under way."""
+    counters = replica.counters
+    finished = (counters.prompt_tokens_computed or 0.0) + (counters.prompt_tokens_cached or 0.0)
+    return bool(replica.running) and counters.prompt_tokens_admitted != finished
 
 
 def _finishing_steps(work: EngineDelta, steps: float, batch: float) -> float:

@@ -4,7 +4,7 @@ import functools
 from collections import deque
 from dataclasses import replace
 
-from phasetop.monitor.serving.engine_history import Poll
+from phasetop.monitor.serving.polls import Poll
 from phasetop.monitor.serving.rates import ratio
 from phasetop.monitor.snapshot.server import ChartPoint, DevicePoint, Snapshot
 

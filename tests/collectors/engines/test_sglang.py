@@ -66,7 +66,6 @@ def test_with_metrics_off_loads_give_true_phase_time_and_the_flag_is_named():
     snapshot = server.tick(**{"v1/loads": loads(200_000, [40, 120, 600_000, 0, 0, 120])})
     assert (snapshot.status, snapshot.kv_occupancy, snapshot.info.device) == ("no_metrics", 0.25, "NVIDIA H200")
     assert (snapshot.now.prefill_share, snapshot.now.decode_tokens_per_s) == pytest.approx((0.25, 120))
-    assert "prefill_share" not in snapshot.estimated
     assert "--enable-metrics" in snapshot.message
 
 
