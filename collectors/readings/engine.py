@@ -120,6 +120,7 @@ class ServerInfo:
     asked_slots: int | None = None  # the value of the slots flag, where the engine may divide or cap it
     slot_sharers: int | None = None  # the replicas among which that value is divided
     largest_graph_batch: int | None = None  # a decode step of more requests runs without a CUDA graph
+    flavour: str | None = None  # which server of its engine's family, such as "llama-swap"; None for the plain one
 
 
 @dataclass(frozen=True, slots=True)
