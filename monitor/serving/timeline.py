@@ -2,7 +2,9 @@
 
 import functools
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from phasetop.monitor.serving.polls import Poll
 from phasetop.monitor.serving.rates import ratio
@@ -47,6 +49,15 @@ class Timeline:
         self._polls.append(poll)
         while len(self._polls) > self._waiting + 1 and not _awaits_its_tokens(self._polls[0]):
             self._polls.popleft()
+        return tuple(self._points)
+
+    def amend(self, changes: Mapping[float, Mapping[str, Any]]) -> tuple[ChartPoint, ...]:
+        """Sets fields of the latest points, which are named by their times."""
+        for back in range(1, min(len(changes), len(self._points)) + 1):
+            point = self._points[-back]
+            fields = changes.get(point.time_s, {})
+            if any(getattr(point, name) != value for name, value in fields.items()):
+                self._points[-back] = replace(point, **fields)
         return tuple(self._points)
 
     def revise(self, latest: Poll, from_s: float) -> None:
