@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from phasetop.collectors.discovery.local_server import LocalServer
@@ -64,6 +64,23 @@ class Adapter(ABC):
     @abstractmethod
     def read(self) -> EngineReading:
         """Look once. Raises NotReady or TransportError."""
+
+    def read_past_gateway(self) -> EngineReading:
+        """`read`, but where a gateway withholds the metrics, that is the cause in place of the engine's flags."""
+        try:
+            reading = self.read()
+        except NotReady as state:
+            if state.status == "no_metrics" and (obstacle := self._metrics_obstacle()):
+                raise NotReady("no_metrics", obstacle) from state
+            raise
+        if reading.status != "no_metrics" or not (obstacle := self._metrics_obstacle()):
+            return reading
+        missing = tuple((name, obstacle if why == reading.message else why) for name, why in reading.quirks.missing)
+        return replace(reading, message=obstacle, quirks=replace(reading.quirks, missing=missing))
+
+    def _metrics_obstacle(self) -> str | None:
+        has_metrics = any(path.endswith("/metrics") for path in self.paths)
+        return self.connection.endpoint.metrics_obstacle if has_metrics else None
 
     def get(self, path: str, timeout_s: float = TIMEOUT_S) -> Reply:
         if path.partition("?")[0] not in self.paths:
@@ -127,16 +144,10 @@ class Adapter(ABC):
 
 def require_service(reply: Reply, endpoint: Endpoint) -> Reply:
     """Raise for the statuses that mean the same on every route. A missing route is for the caller to judge."""
-    label = endpoint.address.label
-    if reply.status in (401, 403):
-        problem = "rejected the API key. Check" if endpoint.api_key else "is up, but needs an API key. Give it with"
-        raise NotReady("unauthorized", f"{label} {problem} --api-key or PHASETOP_API_KEY.")
     if reply.status == 503 and "loading" in reply.text[:1000].lower():
         raise NotReady("loading", "The server is loading its model. Figures appear when it is ready.")
-    if 300 <= reply.status < 400:
-        raise NotReady("no_metrics", f"{label} redirects, which phasetop never follows. Give the final URL.")
-    if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
-        raise NotReady("down", f"{label} answers with HTTP {reply.status}. Look at its log, or its proxy's.")
+    if refusal := endpoint.refusal(reply):
+        raise NotReady(*refusal)
     return reply
 
 
