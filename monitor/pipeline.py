@@ -9,6 +9,8 @@ from phasetop.collectors.readings.request import RequestReading
 from phasetop.monitor.diagnosis.diagnoser import Diagnoser
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.hardware.history import HardwareHistory, Placement
+from phasetop.monitor.requests.fill import chart_changes, with_requests
+from phasetop.monitor.requests.history import RequestHistory
 from phasetop.monitor.roofline.live import present_traffic
 from phasetop.monitor.serving.engine_history import EngineHistory
 from phasetop.monitor.serving.rates import ratio
@@ -82,6 +84,7 @@ class TargetAnalysis:
         self.setup = setup
         self._engine = EngineHistory(setup.window_s, setup.interval_s)
         self._hardware = HardwareHistory(setup.window_s, setup.interval_s)
+        self._requests = RequestHistory(setup.window_s)
         self._timeline = Timeline()
         self._reading: EngineReading | None = None
         self._model = ModelReading(problem="The model is not known yet.")
@@ -102,6 +105,8 @@ class TargetAnalysis:
                 self._figures_s = event.time_s
                 if poll := self._engine.latest_poll:
                     self._timeline.revise(poll, self._engine.revised_from_s)
+        elif isinstance(event, RequestReading):
+            self._requests.add(event)
         elif isinstance(event, HardwareReading):
             self._hardware.add(event)
         elif isinstance(event, ModelReading):
@@ -113,20 +118,26 @@ class TargetAnalysis:
         elif isinstance(event, ProbeEvent):
             self._probing = event.running
             self._probe = event if event.speeds else self._probe
+            if event.speeds and event.speeds.tokens_per_chunk:
+                self._requests.tokens_per_chunk.probed = event.speeds.tokens_per_chunk
 
     def tick(self, now_s: float) -> Snapshot:
         """The snapshot at `now_s`, which also adds a point to the charts."""
-        snapshot = self.peek(now_s)
+        snapshot = self._snapshot(now_s)
         fresh = snapshot.age_s is None and snapshot.replicas and not snapshot.in_long_batch
         poll = self._engine.latest_poll if fresh else None
         marker, self._marker = self._marker, None
         snapshot = replace(snapshot, history=self._timeline.add(snapshot, poll, marker))
+        if snapshot.from_requests:
+            snapshot = replace(snapshot, history=self._timeline.amend(chart_changes(snapshot, self._requests.latest)))
         return replace(snapshot, diagnosis=self._diagnoser.examine(snapshot))
 
-    def peek(self, now_s: float) -> Snapshot:
+    def _snapshot(self, now_s: float) -> Snapshot:
         snapshot = self._server_state(now_s)
         if snapshot.status in ("ok", "no_metrics", "sleeping") and self._engine.replicas:
             snapshot = self._with_figures(snapshot)
+        self._requests.tick(snapshot)
+        snapshot = with_requests(snapshot, self._requests.latest, self._engine.quirks)
         snapshot = self._with_probe(snapshot)
         snapshot = replace(snapshot, bandwidth=present_traffic(snapshot, self._model.problem))
         snapshot = replace(snapshot, missing=missing_reasons(snapshot, dict(self._engine.quirks.missing)))
@@ -225,10 +236,15 @@ class TargetAnalysis:
             names.add("prefill_tokens_per_s")
         if snapshot.in_long_batch:
             names |= {"running", "waiting"}
+        names = (names | snapshot.from_requests) - (snapshot.from_requests & self._requests.latest.exact)
         totals = snapshot.total
         in_total = {"prefill_share": totals.prefill_share, "ttft_mean_s": totals.ttft.mean_s}
+        if "itl_mean_s" in snapshot.from_requests:
+            in_total["itl_mean_s"] = totals.itl.mean_s
         values = headline(snapshot)
-        return frozenset(name for name in names if values[name] is not None or in_total.get(name) is not None)
+        return frozenset(
+            name for name in names | snapshot.from_probe if values[name] is not None or in_total.get(name) is not None
+        )
 
 
 def _total(gauges: list[float | None]) -> float | None:

@@ -45,7 +45,7 @@ def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
         # At the usual threshold, a fleet's readings set off full collections, which hold up the keys for 0.1 s.
         gc.set_threshold(_NEW_OBJECTS_PER_TARGET * len(targets))
     hardware = functools.partial(local_sources, gpu_counters=not settings.no_gpu_counters)
-    return Session(targets, settings.interval, hardware, None if only_one else find, why_empty)
+    return Session(targets, settings.interval, hardware, None if only_one else find, why_empty, settings.requests)
 
 
 @dataclass(frozen=True, slots=True)

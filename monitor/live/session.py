@@ -12,11 +12,13 @@ from typing import Protocol
 
 from phasetop.collectors.clock import now_s
 from phasetop.collectors.hardware.sources import HardwareSource
+from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.readings.hardware import HardwareReading
 from phasetop.collectors.readings.request import ProxyControl, RequestSource
 from phasetop.monitor.fleet import FleetAnalysis
 from phasetop.monitor.live.polling import Poller
 from phasetop.monitor.live.server_poller import ServerFeed, Target
+from phasetop.monitor.live.socket_feed import SocketFeed
 from phasetop.monitor.pipeline import Event, SourceStarted, TargetLeft, TargetSetup
 from phasetop.monitor.snapshot.server import Snapshot
 
@@ -44,6 +46,7 @@ class _Watched:
     target: Target
     feed: ServerFeed
     pollers: list[Poller]
+    sockets: SocketFeed | None
 
 
 class Session:
@@ -54,8 +57,13 @@ class Session:
         local_hardware: LocalHardware,
         discover: Callable[[], Sequence[Target]] | None = None,
         why_empty: Callable[[], str] = lambda: NONE_FOUND,
+        requests: str | None = None,
     ) -> None:
-        """`discover` is asked every few seconds for targets that have appeared."""
+        """`discover` is asked every few seconds for targets that have appeared.
+
+        `requests` is the setting of that name. Without it, sockets are never read.
+        """
+        self._requests_setting = requests
         self.why_empty = why_empty  # what to tell the user while there is no target
         self.interval_s = interval_s
         self.snapshots: tuple[Snapshot, ...] = ()
@@ -110,6 +118,9 @@ class Session:
             poller.stop()
         for _, source in self._request_sources:
             source.close()
+        for each in list(self._watched.values()):
+            if each.sockets:
+                each.sockets.close()
 
     def ticks(self, duration_s: float | None = None) -> Iterator[tuple[Snapshot, ...]]:
         """Every target's snapshot, at once and then each interval, with a last one when `duration_s` is up."""
@@ -123,7 +134,7 @@ class Session:
             if self._stopped.is_set():
                 return
             is_last = finishing or due_s >= end_s
-            yield self._tick(_LONGEST_GRACE_S if is_last else grace_s)
+            yield self._tick(_LONGEST_GRACE_S if is_last else grace_s, is_last)
             if is_last:
                 return
             grace_s = min(_GRACE * self.interval_s, _LONGEST_GRACE_S)
@@ -131,7 +142,7 @@ class Session:
             due_s = start_s + self.interval_s * math.floor((now_s() - start_s) / self.interval_s + 1.1)
             due_s = end_s if due_s > end_s - self.interval_s / 10 else due_s
 
-    def _tick(self, grace_s: float) -> tuple[Snapshot, ...]:
+    def _tick(self, grace_s: float, is_last: bool) -> tuple[Snapshot, ...]:
         while not self._arrivals.empty():
             for target in self._arrivals.get():
                 self._add(target)
@@ -142,15 +153,25 @@ class Session:
         if self._local_hardware and (self._server_pids() or any(each.setup.placement.local for each in self.targets)):
             sources, self._local_hardware = self._local_hardware(self._server_pids), None
             self._poll([self._add_hardware(source, None) for source in sources], min(grace_s, 0.2))
-        for index, requests in self._request_sources:
-            self.post(index, requests.read(now_s()))
         while not self._events.empty():
             self._deliver(*self._events.get())
+        self._read_requests(is_last)
         time_s = now_s()
         self.snapshots = self._fleet.tick(time_s)
         for listener in self.listeners:
             listener.tick(time_s, self.snapshots)
         return self.snapshots
+
+    def _read_requests(self, is_last: bool) -> None:
+        """After the engines' readings, which say whose sockets are needed."""
+        for index, source in self._request_sources:
+            self._deliver(index, source.read(now_s()))
+        for index, each in self._watched.items():
+            if each.sockets and (reading := each.sockets.read(now_s(), self._requests_wanted, is_last)):
+                self._deliver(index, reading)
+
+    def _proxy_pids(self) -> tuple[int, ...]:
+        return (self.proxy.pid,) if self.proxy else ()
 
     def _poll(self, pollers: list[Poller], grace_s: float) -> None:
         self._wait_for([poller for poller in pollers if poller.ask()], grace_s)
@@ -167,11 +188,15 @@ class Session:
         for listener in self.listeners:
             listener.event(index, event)
         self._fleet.add(index, event)
+        if index is not None and isinstance(event, EngineReading) and (sockets := self._watched[index].sockets):
+            sockets.note(event)
 
     def _add(self, target: Target) -> None:
         index = next(self._indices)
         feed = ServerFeed(target, functools.partial(self.post, index))
-        watched = self._watched[index] = _Watched(target, feed, [Poller(feed.poll, feed.report_fault)])
+        setting, address = self._requests_setting, target.endpoint.address
+        sockets = SocketFeed(address, setting, self.request_ids(index), self._proxy_pids) if setting else None
+        watched = self._watched[index] = _Watched(target, feed, [Poller(feed.poll, feed.report_fault)], sockets)
         self._pollers += watched.pollers
         self._fleet.add_target(index, target.setup)
         for listener in self.listeners:
@@ -183,7 +208,10 @@ class Session:
 
     def _remove(self, index: int) -> None:
         self._deliver(index, TargetLeft(now_s()))
-        for poller in self._watched.pop(index).pollers:
+        left = self._watched.pop(index)
+        if left.sockets:
+            left.sockets.close()
+        for poller in left.pollers:
             poller.stop()
             self._pollers.remove(poller)
 

@@ -1,16 +1,17 @@
 """A snapshot as the JSON object that programs rely on. Keys may be added here, but never changed or removed."""
 
-from collections.abc import Mapping
 from datetime import datetime, timezone
 
+from phasetop.monitor.output.json_values import Json, rounded, whole
+from phasetop.monitor.output.requests_json import request_json, requests_json
 from phasetop.monitor.roofline.live import mean_bytes_per_s
 from phasetop.monitor.snapshot.figures import headline
 from phasetop.monitor.snapshot.hardware import DeviceView
 from phasetop.monitor.snapshot.server import Figures, Finding, Latency, ReplicaView, Slot, Snapshot
 
-SCHEMA = 1
+__all__ = ["SCHEMA", "Json", "finding_json", "snapshot_json", "utc"]
 
-Json = dict[str, object]
+SCHEMA = 1
 
 
 def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
@@ -28,18 +29,18 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
         "other_models": list(info.other_models) if info else [],
         "simulated": snapshot.simulated,
         "local": snapshot.local,
-        "now": _rounded(headline(snapshot)) | _percentiles(now),
-        "window": _rounded(_details(now)),
-        "total": _rounded(
+        "now": rounded(headline(snapshot)) | _percentiles(now),
+        "window": rounded(_details(now)),
+        "total": rounded(
             {
-                "generated_tokens": _whole(total.generated_tokens),
-                "prompt_tokens_computed": _whole(total.prompt_tokens_computed),
-                "prompt_tokens_cached": _whole(total.prompt_tokens_cached),
+                "generated_tokens": whole(total.generated_tokens),
+                "prompt_tokens_computed": whole(total.prompt_tokens_computed),
+                "prompt_tokens_cached": whole(total.prompt_tokens_cached),
                 "prefill_share": total.prefill_share,
                 "ttft_mean_s": total.ttft.mean_s,
                 "itl_mean_s": total.itl.mean_s,
                 "cache_hit_rate": total.cache_hit_rate,
-                "steps": _whole(total.steps),
+                "steps": whole(total.steps),
                 "steps_per_s": total.steps_per_s,
                 "bandwidth_bytes_per_s": mean_bytes_per_s(snapshot),
                 "restarts": snapshot.restarts,
@@ -50,8 +51,11 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
         "estimated": [name for name in headline(snapshot) if name in snapshot.estimated],
         "missing": dict(snapshot.missing),
         "from_probe": sorted(snapshot.from_probe),
+        "from_requests": sorted(snapshot.from_requests),
+        "requests": requests_json(snapshot.requests),
+        "finished": [request_json(each, unix_time_s - snapshot.time_s) for each in snapshot.requests.finished],
         "probe_age_s": snapshot.probe_age_s,
-        "server": _rounded(
+        "server": rounded(
             {
                 "context_limit_tokens": info.context_limit if info else None,
                 "kv_pool_tokens": snapshot.kv_pool_tokens,
@@ -60,7 +64,7 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
                 "gpu_share": info.gpu_share if info else None,
             }
         ),
-        "bandwidth": _rounded(
+        "bandwidth": rounded(
             {
                 "step_weight_bytes": bandwidth.weight_bytes,
                 "step_kv_bytes": bandwidth.kv_bytes,
@@ -103,27 +107,15 @@ def finding_json(finding: Finding) -> Json:
     }
 
 
-def _whole(value: float | None) -> int | None:
-    return None if value is None else round(value)
-
-
-def _rounded(figures: Mapping[str, float | None]) -> Json:
-    """Six significant digits. A count is written as an integer."""
-    return {
-        name: _whole(value) if name in ("running", "waiting") or isinstance(value, int) else _six_digits(value)
-        for name, value in figures.items()
-    }
-
-
-def _six_digits(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.6g}")
-
-
 def _details(figures: Figures) -> dict[str, float | None]:
     return {
         "span_s": figures.span_s,
-        "requests": _whole(figures.requests),
-        "preemptions": _whole(figures.preemptions),
+        "requests": whole(figures.requests),
+        "ended_requests": whole(figures.ended_requests),
+        "failed_requests": whole(figures.failed_requests),
+        "abandoned_requests": whole(figures.abandoned_requests),
+        "end_to_end_mean_s": figures.end_to_end.mean_s,
+        "preemptions": whole(figures.preemptions),
         "busy_share": figures.busy_share,
         "request_queue_mean_s": figures.queue_s,
         "request_prefill_mean_s": figures.prefill_s,
@@ -145,7 +137,7 @@ def _percentiles(figures: Figures) -> Json:
 
 def _replica(view: ReplicaView) -> Json:
     latest = view.latest
-    return {"name": latest.name} | _rounded(
+    return {"name": latest.name} | rounded(
         {
             "running": latest.running,
             "waiting": latest.waiting,
@@ -158,7 +150,7 @@ def _replica(view: ReplicaView) -> Json:
 
 
 def _slot(slot: Slot) -> Json:
-    return {"index": slot.index, "phase": slot.phase} | _rounded(
+    return {"index": slot.index, "phase": slot.phase} | rounded(
         {
             "context_tokens": slot.context_tokens,
             "context_limit_tokens": slot.context_limit,
@@ -189,12 +181,12 @@ def _device(device: DeviceView) -> Json:
         "name": device.name,
         "kind": device.kind,
         "serving": device.serving,
-        **_rounded(figures),
+        **rounded(figures),
         "ceiling_source": device.ceiling_source,
         "throttling": None if throttles is None else [each.reason for each in throttles if each.severity != "info"],
         "throttling_detail": [
             {"reason": each.reason, "severity": each.severity}
-            | _rounded({"time_share": each.time_share, "clock_lost_share": each.clock_lost_share})
+            | rounded({"time_share": each.time_share, "clock_lost_share": each.clock_lost_share})
             for each in throttles or ()
         ],
         "throttling_missing": device.throttling_missing,

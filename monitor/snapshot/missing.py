@@ -12,12 +12,22 @@ def missing_reasons(snapshot: Snapshot, told: Mapping[str, str]) -> dict[str, st
     absent = [name for name, value in headline(snapshot).items() if value is None]
     if not absent:
         return {}
-    if not snapshot.replicas and snapshot.status not in ("ok", "no_metrics"):
+    sees_requests = bool(snapshot.requests.sources)
+    if not snapshot.replicas and snapshot.status not in ("ok", "no_metrics") and not snapshot.now.span_s:
         return dict.fromkeys(absent, snapshot.message or "The server has not answered yet.")
-    exposed = _exposed(snapshot)
+    exposed = exposed_figures(snapshot)
     title = snapshot.info.title if snapshot.info else "The server"
     unknown = snapshot.message or f"{title} does not export it under a name that phasetop knows. Try upgrading either."
-    reasons = {name: _quiet_reason(snapshot, name) if exposed.get(name) else told.get(name, unknown) for name in absent}
+    reasons = {}
+    for name in absent:
+        if sees_requests and name in snapshot.from_requests:
+            reasons[name] = _reason_from_requests(snapshot, name)
+        elif exposed.get(name):
+            reasons[name] = _quiet_reason(snapshot, name)
+        elif sees_requests and "running" in snapshot.from_requests:
+            reasons[name] = _beyond_requests(snapshot, name, title)
+        else:
+            reasons[name] = told.get(name, unknown)
     bandwidth = snapshot.bandwidth
     if "bandwidth_bytes_per_s" in reasons:
         no_steps = reasons.get("steps_per_s") if snapshot.now.steps_per_s is None else None
@@ -28,7 +38,7 @@ def missing_reasons(snapshot: Snapshot, told: Mapping[str, str]) -> dict[str, st
     return reasons
 
 
-def _exposed(snapshot: Snapshot) -> dict[str, bool]:
+def exposed_figures(snapshot: Snapshot) -> dict[str, bool]:
     """Whether the server has the series behind each windowed figure."""
     if not snapshot.replicas:
         return {}
@@ -43,6 +53,28 @@ def _exposed(snapshot: Snapshot) -> dict[str, bool]:
         "cache_hit_rate": counters.prompt_tokens_cached is not None,
         "steps_per_s": counters.steps is not None or (starting and latencies.itl is not None),
     }
+
+
+def _reason_from_requests(snapshot: Snapshot, name: str) -> str:
+    """For a figure that requests give, but not now."""
+    if name == "waiting":
+        return "Nothing shows which of the requests in flight wait, and which run."
+    if name == "prefill_tokens_per_s" and snapshot.requests.in_flight:
+        return "A reply gives the size of its prompt when it ends."
+    if name in ("decode_tokens_per_s", "steps_per_s") and snapshot.now.span_s:
+        if snapshot.now.decode_tokens_per_s is None:
+            return "The requests in flight do not stream, so nothing shows their tokens until they end."
+        return "Another model than the watched one is at work."
+    return _quiet_reason(snapshot, "cache_hit_rate" if name == "prefill_tokens_per_s" else name)
+
+
+def _beyond_requests(snapshot: Snapshot, name: str, title: str) -> str:
+    """For a figure that a server with no metrics lacks although its requests are seen."""
+    if name not in ("prefill_tokens_per_s", "cache_hit_rate"):
+        return f"{title} does not report it."
+    if "proxy" in snapshot.requests.sources:
+        return "No reply through the proxy has said how much of its prompt was cached."
+    return "Only the replies can say how much of a prompt was cached. Give --proxy PORT to read them."
 
 
 def _quiet_reason(snapshot: Snapshot, name: str) -> str:

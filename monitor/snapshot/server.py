@@ -138,6 +138,7 @@ class ProbeSpeeds:
     cached_ttft_s: float | None = None
     first_answer_s: float | None = None  # later than the first token by the time spent reasoning
     load_s: float | None = None
+    tokens_per_chunk: float | None = None  # of its stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,4 +195,7 @@ class Snapshot:
 
     @property
     def idle(self) -> bool:
+        """Nothing runs or waits. Seeing only some of its requests is no evidence of that."""
+        if self.requests.partial and "running" in self.from_requests:
+            return False
         return self.running == 0 and not self.waiting and not self.in_long_batch

@@ -1,0 +1,1 @@
+"""The socket source, measured against a client's own stopwatch."""

@@ -1,0 +1,1 @@
+"""Figures from single requests, for what an engine does not measure itself."""
