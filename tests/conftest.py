@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from phasetop.collectors.secrets import forget_secrets
 from tests.golden import Golden
 
 # A run started in the background, or under nohup, ignores these, and the commands under test would inherit that.
@@ -16,6 +17,7 @@ for ending in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
 @pytest.fixture(autouse=True)
 def own_home(monkeypatch, tmp_path_factory):
     """No test reads the config, state or settings of whoever runs it."""
+    forget_secrets()
     folder = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
         if name.startswith("PHASETOP_") or name in ("OLLAMA_HOST", "NO_COLOR"):

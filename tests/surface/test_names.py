@@ -16,7 +16,7 @@ def test_flags(golden, capsys):
     flags = {}
     for command in COMMANDS:
         with pytest.raises(SystemExit):
-            main([command, "--help"])
+            main([command, "--help-all"])
         listed = re.findall(r"^  (?:-\w(?: \S+)?, )?(--[\w-]+)( [A-Z])?", capsys.readouterr().out, re.MULTILINE)
         flags |= {f"{command} {flag}": "takes a value" if value else "a switch" for flag, value in listed}
     golden.check_released("flags", flags)
