@@ -68,7 +68,11 @@ def _run_client(url, model, asks):
     connection, truths = http.client.HTTPConnection(urlsplit(url).netloc, timeout=300), []
     for ask in asks:
         time.sleep(ask.pause_s)
-        truths.append(_send(connection, model, ask))
+        try:
+            truths.append(_send(connection, model, ask))
+        except ConnectionError:  # llama.cpp closes a connection after a stream, without saying so
+            connection.close()
+            truths.append(_send(connection, model, ask))
     time.sleep(0.5)
     connection.close()
     return truths
