@@ -29,11 +29,12 @@ def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
     targets = [] if flagged else named_targets(args.urls, config)
     find: Callable[[], list[Target]] | None = None
     why_empty: Callable[[], str] = functools.partial(str, NONE_FOUND)
+    notice: Callable[[], str | None] | None = None
     if settings.prometheus is not None and (flagged or not (args.urls or only_one)):
         from phasetop.cli.wiring.prometheus import PrometheusFinder
 
-        finder = PrometheusFinder(settings.prometheus, settings, args.urls)
-        find, why_empty = finder.newly_found, finder.why_empty
+        finder = PrometheusFinder(settings.prometheus, settings, args.urls, fixed=only_one)
+        find, why_empty, notice = finder.newly_found, finder.why_empty, finder.notice
     elif not targets:
         find = local_finder(settings)
     targets += find() if find else []
@@ -45,7 +46,9 @@ def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
         # At the usual threshold, a fleet's readings set off full collections, which hold up the keys for 0.1 s.
         gc.set_threshold(_NEW_OBJECTS_PER_TARGET * len(targets))
     hardware = functools.partial(local_sources, gpu_counters=not settings.no_gpu_counters)
-    return Session(targets, settings.interval, hardware, None if only_one else find, why_empty, settings.requests)
+    session = Session(targets, settings.interval, hardware, None if only_one else find, why_empty, settings.requests)
+    session.notice = notice or session.notice
+    return session
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,6 +65,7 @@ class Session:
         """
         self._requests_setting = requests
         self.why_empty = why_empty  # what to tell the user while there is no target
+        self.notice: Callable[[], str | None] = lambda: None  # what to tell the user of servers that are left out
         self.interval_s = interval_s
         self.snapshots: tuple[Snapshot, ...] = ()
         self.listeners: list[Listener] = []
