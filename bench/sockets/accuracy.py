@@ -13,7 +13,9 @@ from bench.sockets.mock import FRAMINGS
 from bench.sockets.watching import finished, score, start_mock, true_prefill_share, watched
 
 _LOADS = ((30, 1), (30, 64), (200, 8), (200, 64), (1000, 1), (1000, 8))  # tokens a second of each stream, and streams
-_HEADER = "| Server | Requests | Found | Extra | Worst TTFT | Worst speed | Outside | Prefill share |\n" + "|---" * 8 + "|"
+_HEADER = (
+    "| Server | Requests | Found | Extra | Worst TTFT | Worst speed | Outside | Prefill share |\n" + "|---" * 8 + "|"
+)
 
 
 def row(label, url, model, clients, in_turn):
@@ -28,7 +30,10 @@ def row(label, url, model, clients, in_turn):
     if in_turn:
         share = f"{lines[-1]['total']['prefill_share']:.0%} for {true_prefill_share(truths):.0%}"
     worst = f"{result.worst_ttft_s * 1000:.0f} ms | {result.worst_speed:.1%}"
-    print(f"| {label} | {result.requests} | {result.found} | {result.extra} | {worst} | {result.outside} | {share} |", flush=True)
+    print(
+        f"| {label} | {result.requests} | {result.found} | {result.extra} | {worst} | {result.outside} | {share} |",
+        flush=True,
+    )
 
 
 def mocks(home):

@@ -19,7 +19,9 @@ FRAMINGS = {
     "pings": {"started": ["headers", "ping"]},  # mlx-lm
 }
 _HEAD = b"HTTP/1.1 200 OK\r\nServer: mock\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n"
-_STREAM_HEAD = _HEAD + b"Content-Type: text/event-stream\r\nCache-Control: no-cache\r\nTransfer-Encoding: chunked\r\n\r\n"
+_STREAM_HEAD = (
+    _HEAD + b"Content-Type: text/event-stream\r\nCache-Control: no-cache\r\nTransfer-Encoding: chunked\r\n\r\n"
+)
 _PIECES = (" the", " lighthouse", ",", " keeper", " was", " a", " wonderful", ".", " sea")
 
 
@@ -75,7 +77,11 @@ class Mock:
             writer.write(_whole({"id": "chatcmpl-0123456789", "choices": [{"message": {"content": text}}]}))
             return
         framing = FRAMINGS[args.framing]
-        pieces = {"headers": _STREAM_HEAD, "role": _event({"role": "assistant"}), "ping": _chunk(b": keepalive 1/2\n\n")}
+        pieces = {
+            "headers": _STREAM_HEAD,
+            "role": _event({"role": "assistant"}),
+            "ping": _chunk(b": keepalive 1/2\n\n"),
+        }
         for name in framing.get("queued", ()):
             writer.write(pieces[name])
         async with self.slots:

@@ -59,6 +59,7 @@ class Exchange:
         self.request_bytes: int | None = None  # unknown if it came before phasetop did
         self.request_segments = 0
         self.joined_late = False
+        self.unsorted: int | None = None  # its segments, if any, that came mixed with the end of the last reply
         self._headers_s: float | None = None  # if they came alone
         self.sent_s: float | None = None  # of the last bytes of its reply
         self.ended_s: float | None = None
@@ -95,7 +96,7 @@ class Exchange:
         self._pinged |= is_ping and silence_s > AT_ONCE_S
         if is_ping or self._is_bulk:
             return
-        if not self._opening and burst.size <= MOST_HEADER_BYTES:
+        if not self._opening and self.unsorted is None and burst.size <= MOST_HEADER_BYTES:
             self._headers_s = burst.sent_s
         self._opening.append(burst)
         # The first burst holds the headers, so it says nothing of the pace.
@@ -179,11 +180,14 @@ class Exchange:
         if pace.chunk_size > self._bulk_bytes:
             self._is_bulk = len(bursts) >= _MOST_OPENING_BURSTS or pace.chunk_size > 2 * self._bulk_bytes
             return
-        first = 0 if self.joined_late else first_token_burst(bursts, self.began_s, pace, habits.early_events)
-        self.train = Train(bursts[first], pace, self.began_s, has_headers=first == 0 and not self.joined_late)
+        all_tokens = abs(bursts[0].segment_size - pace.chunk_size) < 0.08 * pace.chunk_size
+        has_headers = not (self.joined_late or (self.unsorted is not None and all_tokens))
+        first = first_token_burst(bursts, self.began_s, pace, habits.early_events and has_headers, has_headers)
+        unsorted = 0 if first else self.unsorted or 0
+        self.train = Train(bursts[first], pace, self.began_s, has_headers and not first, unsorted)
         for burst in bursts[first + 1 :]:
             self.train.add(burst)
-        if not self.joined_late:
+        if has_headers:
             self._learn(first, pace)
         if self.request_bytes and self.request_bytes in habits.poll_sizes:
             habits.poll_sizes.remove(self.request_bytes)

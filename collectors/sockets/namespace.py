@@ -10,12 +10,12 @@ from phasetop.collectors.sockets.kernel import Counters
 _NETWORK = 0x40000000  # CLONE_NEWNET
 
 
-def is_elsewhere(pid: int) -> bool:
-    """Whether a process has another network namespace than ours. Each has its own files in /proc, seen by anyone."""
+def namespace_of(pid: int) -> int | None:
+    """A number that names a process's network namespace. None if the process has ended, or is hidden from us."""
     try:
-        return Path(f"/proc/{pid}/net/unix").stat().st_ino != Path("/proc/self/net/unix").stat().st_ino
-    except OSError:  # it has ended, or is hidden from us
-        return False
+        return Path(f"/proc/{pid}/net/unix").stat().st_ino  # `ns/net` is private, but anyone may look at this
+    except OSError:
+        return None
 
 
 def counters_of(pid: int) -> Counters:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 from phasetop.collectors.sockets.exchange import SLOW_S, Client, Exchange, Habits
 from phasetop.collectors.sockets.kernel import Ends, Sample
-from phasetop.collectors.sockets.train import MOST_HEADER_BYTES, Burst
+from phasetop.collectors.sockets.train import MOST_HEADER_BYTES, Burst, Train
 
 _LEAST_REQUEST_BYTES = 35  # less is TLS saying goodbye, or HTTP/2 opening its window
 _CLOSING_SEGMENTS = 3
+_UPLOAD_PAUSE_S = 2.0
 _FRESH_S = 1.0
 _LAST_COUNTERS_S = 0.4  # how long they may take to follow a connection that has left the kernel's table
 _UNREAD_CLOSING_BYTES = 60  # a client may well leave before [DONE] and HTTP's last chunk
@@ -37,16 +38,17 @@ class Connection:
         """Takes new counters, and gives the exchange that a new request has ended."""
         before, after_s = self.sample, self.seen_s
         self.sample, self.seen_s = sample, time_s
-        if sample.segments_in > before.segments_in:
+        has_input, last_input_s = sample.segments_in > before.segments_in, self._received_s
+        if has_input:
             self._received_s = time_s - sample.since_received_s
         burst = None
         if sample.bytes_out > before.bytes_out:
             segments = max(sample.segments_out - before.segments_out, 0)
             sent_s = self._received_s + sample.since_received_s - sample.since_sent_s if segments else time_s
             burst = Burst(min(after_s, sent_s), sent_s, segments, sample.bytes_out - before.bytes_out)
-        if sample.segments_in > before.segments_in:
+        if has_input:
             last = self.exchange
-            burst = self._take_input(sample, before, burst)
+            burst = self._take_input(sample, before, burst, self._received_s - last_input_s < _UPLOAD_PAUSE_S)
             if last is not None and last is not self.exchange:
                 last.end(last.sent_s or self._received_s)
                 yield last
@@ -70,39 +72,34 @@ class Connection:
         exchange.end(self.seen_s if never_ended or exchange.sent_s is None else exchange.sent_s)
         return exchange
 
-    def _take_input(self, sample: Sample, before: Sample, burst: Burst | None) -> Burst | None:
+    def _take_input(self, sample: Sample, before: Sample, burst: Burst | None, follows_closely: bool) -> Burst | None:
         """Begins or extends a request. Returns the part of `burst` that answers the request now under way."""
         size, last = sample.bytes_in - before.bytes_in, self.exchange
         answered = burst is not None and sample.since_sent_s > sample.since_received_s
-        if last is not None and last.sent_s is None and not answered:  # more of a long request
+        if last is not None and last.sent_s is None and not answered and follows_closely:  # more of a long request
             current = last
         elif size < _LEAST_REQUEST_BYTES:
             return burst
         else:
-            if burst is not None and (answered or (last is not None and not last.looks_over())):
-                burst = self._finish_last_reply(burst)
             current = self.exchange = Exchange(self._received_s, self.client, self._habits, sample.segment_limit)
+            if burst is not None and answered:
+                if last is not None:
+                    last.add(burst)
+                burst = None
+            elif burst is not None and last is not None and last.train is not None and not last.looks_over():
+                current.unsorted, burst = self._finish_stream(last, last.train, burst), None
         current.request_bytes = (current.request_bytes or 0) + size
         current.request_segments += sample.segments_in - before.segments_in
         return burst
 
-    def _finish_last_reply(self, burst: Burst) -> Burst | None:
-        """Gives the last reply its share of a burst within which the next request came, and returns the rest."""
-        last = self.exchange
-        if burst.sent_s < self._received_s:
-            if last is not None:
-                last.add(burst)
-            return None
-        if last is None or last.train is None or last.sent_s is None:
-            return burst
-        tokens = min(round((self._received_s - last.sent_s) / last.train.gap_s), burst.segments)
-        segments = min(tokens + _CLOSING_SEGMENTS, burst.segments)
-        size = min(round((segments - 1) * last.train.chunk_size), burst.size)
-        last.add(Burst(burst.after_s, self._received_s, segments, size))
-        rest = burst.segments - segments
-        if rest <= 2:  # it cannot be told from the closing pieces, and holds at most the next reply's headers
-            return None
-        return Burst(self._received_s, burst.sent_s, rest, round(rest * last.train.chunk_size))
+    def _finish_stream(self, last: Exchange, train: Train, burst: Burst) -> int:
+        """Gives a stream its share of the burst within which the next request came. Returns the segments left over."""
+        due = round((self._received_s - train.last_token_s) / train.gap_s)
+        tokens = max(min(due, burst.segments - _CLOSING_SEGMENTS), 0)
+        sent_s = self._received_s if tokens == due else train.last_token_s + tokens * train.gap_s
+        # The closing pieces stand as one small segment.
+        last.add(Burst(burst.after_s, sent_s, tokens + 1, round(tokens * train.chunk_size) + 1))
+        return max(burst.segments - tokens - _CLOSING_SEGMENTS, 0)
 
     def _replying(self, sample: Sample) -> Exchange:
         if self.exchange is None:  # a reply that was taken to be over goes on

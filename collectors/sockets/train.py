@@ -14,6 +14,7 @@ _PING_SHARE = 0.4  # of a chunk's size
 _MERGED_CHUNKS = 1.7  # a mean segment this many times a chunk's size holds several
 _LONG_GAPS = 2.5  # a silence of this many usual gaps is no part of the train
 _KERNEL_TICK_S = 0.01  # at its coarsest
+_FIRST_GAPS = 7
 _SAME_WRITE_S = 0.012  # the closing pieces of a reply come closer together than this
 
 
@@ -50,14 +51,16 @@ def pace_of(bursts: Sequence[Burst]) -> Pace:
     return Pace(size, max(statistics.median_low(gaps), 1e-4))
 
 
-def first_token_burst(bursts: Sequence[Burst], began_s: float, pace: Pace, early_events: bool) -> int:
+def first_token_burst(
+    bursts: Sequence[Burst], began_s: float, pace: Pace, early_events: bool, has_headers: bool
+) -> int:
     """The index of the burst that holds the first token. Those before it are headers, a role chunk or pings.
 
     `early_events` is whether this server may send events that look like a token before it has one.
     """
     for index, (burst, following) in enumerate(pairwise(bursts)):
         is_ping = burst.segment_size < _PING_SHARE * pace.chunk_size
-        is_headers = index == 0 and burst.size < min(pace.chunk_size + 60, MOST_HEADER_BYTES)
+        is_headers = has_headers and index == 0 and burst.size < min(pace.chunk_size + 60, MOST_HEADER_BYTES)
         if not (is_ping or is_headers or (early_events and _is_early_event(burst, following, began_s, pace))):
             return index
     return len(bursts) - 1
@@ -83,12 +86,17 @@ def _is_early_event(burst: Burst, following: Burst, began_s: float, pace: Pace) 
 class Train:
     """Counts the tokens of a reply, from the burst that holds its first."""
 
-    def __init__(self, first: Burst, pace: Pace, began_s: float, has_headers: bool) -> None:
+    def __init__(self, first: Burst, pace: Pace, began_s: float, has_headers: bool, unsorted: int = 0) -> None:
+        """`unsorted` segments came just before `first`, mixed with the end of the last reply on the connection."""
         self._pace = pace
+        self._earliest_s, self._first_sent_s = max(first.after_s, began_s), first.sent_s
         by_size = (first.size - _USUAL_HEADER_BYTES * has_headers) / pace.chunk_size + 0.4
-        by_time = (first.sent_s - max(first.after_s, began_s)) / pace.gap_s + 1
+        by_time = (first.sent_s - self._earliest_s) / pace.gap_s + 1
         self._chunks = max(math.floor(min(pace.chunks_in(first), by_size, by_time)), 1)
-        self.first_token_s = first.sent_s - (self._chunks - 1) * pace.gap_s
+        if unsorted and self._chunks + 2 > by_time:  # the stream was already running when that burst began
+            self._chunks += min(unsorted, math.floor((self._earliest_s - began_s) / pace.gap_s))
+            self._earliest_s = began_s
+        self._first_chunks, self._first_gaps_s = self._chunks, [pace.gap_s]
         self.worst_gap_s = 0.0
         self._counted_s = first.sent_s
         self._measured_chunks = 1  # behind the pace's chunk size
@@ -103,6 +111,12 @@ class Train:
     @property
     def chunk_size(self) -> float:
         return self._pace.chunk_size
+
+    @property
+    def first_token_s(self) -> float:
+        """The kernel dates only a burst's last segment, so the first is dated back at the pace that followed."""
+        back_s = (self._first_chunks - 1) * statistics.median(self._first_gaps_s)
+        return max(self._first_sent_s - back_s, min(self._earliest_s, self._first_sent_s))
 
     @property
     def last_token_s(self) -> float:
@@ -151,6 +165,8 @@ class Train:
             self._measured_chunks = min(self._measured_chunks + chunks, max(20 * chunks, 50))
             size += (burst.segment_size - size) * chunks / self._measured_chunks
         gap_s = (burst.sent_s - self._counted_s) / max(chunks, 1)
+        if len(self._first_gaps_s) < _FIRST_GAPS:
+            self._first_gaps_s.append(gap_s)
         # A stall moves the usual gap only a little.
         self._pace = Pace(size, max(0.7 * self.gap_s + 0.3 * min(gap_s, 2 * self.gap_s), 1e-4))
         self._chunks += chunks

@@ -1,5 +1,6 @@
 """Decides whether a target's sockets are read, and says why where they cannot be."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ class SocketFeed:
         if reading is None or not (asked or self._engine_lacks or self._mode == "on"):
             self.close()
             return None
-        server = reading.process.pids[0] if reading.process else 0
+        server = self._identity(reading)
         try:
             if server != self._tried_for:
                 self.close()
@@ -78,6 +79,15 @@ class SocketFeed:
         opened, self._opened, self._tried_for = self._opened, None, None
         if opened is not None:
             opened.watch.close()
+
+    def _identity(self, reading: EngineReading) -> object:
+        """It changes when other sockets must be read, as after a container's restart. A new runner is no change."""
+        if reading.process is None or sys.platform != "linux":
+            return reading.process is not None
+        from phasetop.collectors.sockets.namespace import namespace_of
+
+        namespace = namespace_of(reading.process.pids[0])
+        return (namespace, reading.process.port) if namespace or self._tried_for is None else self._tried_for
 
     def _read(self, opened: _Opened, reading: EngineReading, time_s: float, is_last: bool) -> RequestReading:
         layout = _layout(reading, opened.port, opened.has_runners)
@@ -104,7 +114,7 @@ class SocketFeed:
 
         process, port, home = reading.process, self._address.port, Counters()
         partial, problem = (None, _NOT_LOCAL) if process else (_NEAR_END.format(port=port), _NOT_LOCAL)
-        if process and namespace.is_elsewhere(process.pids[0]):
+        if process and namespace.namespace_of(process.pids[0]) not in (None, namespace.namespace_of(os.getpid())):
             try:
                 return watch(namespace.counters_of(process.pids[0]), process.port or port, home=home)
             except PermissionError:
