@@ -8,7 +8,8 @@ from phasetop.collectors.prometheus.fleet import ENGINE_METRIC, LastScrape, Prom
 from phasetop.collectors.transport.address import Address
 from phasetop.collectors.transport.http import TIMEOUT_S, Endpoint, Reply, TransportError
 
-_WANTED = (f'__name__=~"{ENGINE_METRIC}.*|process_start_time_seconds"', '__name__!~".*_created"')
+_UNPREFIXED = "process_start_time_seconds|http_requests_total"  # vLLM's restarts, and the outcomes of its requests
+_WANTED = (f'__name__=~"{ENGINE_METRIC}.*|{_UNPREFIXED}"', '__name__!~".*_created"')
 _CLASH = "exported_"  # Prometheus puts it before a label that the target's own labels also have
 
 

@@ -88,10 +88,10 @@ def refusal(reply: Reply, route: Route) -> Refusal | None:
 def metrics_obstacle(reply: Reply, route: Route) -> str | None:
     """Why a request for the metrics missed them, where that is not the engine's doing."""
     label = route.address.label
-    if reply.status == 200:
+    if reply.status == 200 and not reply.is_web_page:
         return None
     if route.access.metrics_path:
-        return f"{label} has nothing at {reply.path} (HTTP {reply.status}). Check --metrics-path."
+        return f"{label} has no metrics at {reply.path} (HTTP {reply.status}). Check --metrics-path."
     if reply.is_web_page:
         return f"The gateway at {label} does not pass {reply.path} on. Add it to its routes, or give --metrics-path."
     return None
@@ -166,7 +166,7 @@ def _not_allowed(reply: Reply, route: Route) -> str:
     if route.has_key and has_login:
         return (
             f"{label} took the login, but not the API key. Check the key. The login fills the Authorization header, "
-            "so the key goes as X-Api-Key, and the gateway may have to pass it on as a bearer token."
+            "so the key goes as X-Api-Key, and the gateway must pass it on as the bearer token."
         )
     if route.has_key:
         return f"{label} rejected the API key. Check {_KEY_SETTINGS}."
