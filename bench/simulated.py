@@ -1,10 +1,13 @@
 """Watches the demo's simulated server on its virtual clock, through the ordinary collectors and analysis."""
 
+import contextlib
+import itertools
 from collections.abc import Iterable
 
 from bench.virtual import VirtualEndpoint
 from phasetop.cli.options.settings import Settings
 from phasetop.cli.wiring.simulated import simulated_target
+from phasetop.demo.request_source import SimulatedRequests
 from phasetop.demo.scenarios import Scenario
 from phasetop.monitor.live.server_poller import ServerFeed
 from phasetop.monitor.live.session import Listener
@@ -23,6 +26,7 @@ class Simulated:
         for listener in self.listeners:
             listener.target_added(0, self.target.setup)
         self._feed = ServerFeed(self.target, self._deliver, in_background=False)
+        self._requests = SimulatedRequests(lambda: contextlib.nullcontext(self.endpoint.simulation), itertools.count(1))
 
     def _deliver(self, event: Event) -> None:
         for listener in self.listeners:
@@ -33,6 +37,7 @@ class Simulated:
         self.endpoint.sleep(self.settings.interval)
         self._feed.poll()
         self._deliver(self.endpoint.gpu.read(self.endpoint.clock()))
+        self._deliver(self._requests.read(self.endpoint.clock()))
         snapshot = self.analysis.tick(self.endpoint.clock())
         for listener in self.listeners:
             listener.tick(snapshot.time_s, (snapshot,))

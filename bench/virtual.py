@@ -6,6 +6,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from bench.audited import AuditedSimulation
 from bench.lockstep import Lockstep
 from phasetop.collectors.readings.hardware import DeviceReading
 from phasetop.collectors.transport.address import Address, parse_address
@@ -22,7 +23,6 @@ from phasetop.demo.gpu import SimulatedSource
 from phasetop.demo.response import Response
 from phasetop.demo.routes import Routes
 from phasetop.demo.scenarios import Scenario
-from phasetop.demo.simulation import Simulation
 
 # A name that never resolves, so that nothing mistakes a real local server for this one.
 _ADDRESS = parse_address("demo.invalid:8000")
@@ -43,7 +43,7 @@ class VirtualEndpoint(Endpoint):
 
     def __init__(self, scenario: Scenario, plain: bool = False) -> None:
         super().__init__(_ADDRESS)
-        self.simulation = Simulation(scenario)
+        self.simulation = AuditedSimulation(scenario)
         self.launch = scenario.engine.launch
         self.gpu = SimulatedSource(self._read_gpu)
         self.clock = lambda: self.simulation.now_s
@@ -104,7 +104,7 @@ class VirtualEndpoint(Endpoint):
         while not response.complete:
             with self._lockstep.lock:
                 if not self._lockstep.wait(has_news, self.clock() + timeout_s):
-                    raise ReplyTimeout(self._silent(timeout_s))
+                    raise ReplyTimeout(f"{self.address.label} gave no full reply in {timeout_s:.0f} s.")
                 if response not in self._in_flight:
                     raise TransportError(f"{self.address.label} broke off its reply.")
                 parts = response.take(self.clock())

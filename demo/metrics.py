@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from phasetop.demo.scheduler import Output, Scheduler
 from phasetop.demo.settings import BLOCK_TOKENS, EngineSettings
-from phasetop.demo.truth import FinishedRequest, Step
+from phasetop.demo.step import FinishedRequest, Step
 
 _START_TIME_S = 1.79e9  # fixed, so that the same seed gives the same text
 

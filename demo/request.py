@@ -16,6 +16,7 @@ class Request:
     reply_tokens: int
     block_hashes: list[int]  # of every full block of prompt and reply
     finish_reason: str = "stop"
+    client: str | None = None  # of a background user
     on_finish: Callable[[float], None] | None = None
 
     blocks: list[int] = field(default_factory=list)

@@ -25,7 +25,9 @@ SCENARIOS: Mapping[str, Scenario] = {
         "Chats and questions about documents on a server with room to spare",
         (
             Users(12, message_tokens=(30, 300), turns=(3, 8), pause_s=(0.3, 3.0)),
-            Users(5, document_tokens=(1200, 3200), reply_tokens=(50, 180), turns=(1, 3), pause_s=(0.5, 4.0)),
+            Users(
+                5, "doc-search", document_tokens=(1200, 3200), reply_tokens=(50, 180), turns=(1, 3), pause_s=(0.5, 4.0)
+            ),
         ),
     ),
     "queueing": Scenario(
@@ -35,7 +37,7 @@ SCENARIOS: Mapping[str, Scenario] = {
     ),
     "kv-exhaustion": Scenario(
         "Long answers outgrow a small KV pool, so requests are preempted and computed again",
-        (Users(24, system_tokens=200, message_tokens=(100, 500), reply_tokens=(100, 900), turns=(1, 1)),),
+        (Users(24, "batch-job", system_tokens=200, message_tokens=(100, 500), reply_tokens=(100, 900), turns=(1, 1)),),
         EngineSettings(kv_pool_tokens=8192, context_limit=8192),
     ),
     "defeated-cache": Scenario(
@@ -43,6 +45,7 @@ SCENARIOS: Mapping[str, Scenario] = {
         (
             Users(
                 2,
+                "coding-agent",
                 system_tokens=6000,
                 message_tokens=(150, 450),
                 reply_tokens=(30, 90),
@@ -57,7 +60,9 @@ SCENARIOS: Mapping[str, Scenario] = {
         "Very long prompts take whole steps for themselves, and everyone else's stream stutters",
         (
             Users(6, reply_tokens=(200, 500), turns=(2, 4), pause_s=(0.2, 1.0)),
-            Users(1, document_tokens=(18000, 24000), reply_tokens=(20, 50), turns=(1, 1), pause_s=(1.5, 3.5)),
+            Users(
+                1, "summarise", document_tokens=(18000, 24000), reply_tokens=(20, 50), turns=(1, 1), pause_s=(1.5, 3.5)
+            ),
         ),
         EngineSettings(step_token_budget=8192),
     ),

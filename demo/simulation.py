@@ -4,7 +4,6 @@ import heapq
 import itertools
 import math
 from collections import deque
-from dataclasses import replace
 from random import Random
 
 from phasetop.demo.cost import CostModel, Work
@@ -12,12 +11,12 @@ from phasetop.demo.gpu import Gpu
 from phasetop.demo.metrics import Metrics
 from phasetop.demo.request import Request
 from phasetop.demo.scenarios import Scenario
-from phasetop.demo.scheduler import Scheduler
+from phasetop.demo.scheduler import Output, Scheduler
+from phasetop.demo.step import FinishedRequest, Step
 from phasetop.demo.traffic import User, unique_text
-from phasetop.demo.truth import FinishedRequest, Step, Truth
 
 _WORKSPACE_BYTES = 1700 << 20  # the CUDA context, graphs and activations
-_REMEMBERED_REQUESTS = 10_000
+_REMEMBERED_REQUESTS = 200
 
 
 class Simulation:
@@ -35,18 +34,13 @@ class Simulation:
         pool_bytes = settings.kv_pool_tokens * model.kv_bytes_per_token
         weight_bytes = max(model.stored_weight_bytes - settings.cpu_offload_bytes, 0)
         self.gpu = Gpu(scenario.card, int(weight_bytes + pool_bytes) + _WORKSPACE_BYTES)
-        self.finished: deque[FinishedRequest] = deque(maxlen=_REMEMBERED_REQUESTS)
-        self._truth = Truth()
+        self.finished: deque[Request] = deque(maxlen=_REMEMBERED_REQUESTS)
         self._arrivals: list[tuple[float, int, Request]] = []
         self._arrival_numbers = itertools.count()
         self._step: Step | None = None
         self._step_ends_s = 0.0
         self._start_users()
         self.advance_to(scenario.warm_up_s)
-
-    def truth(self) -> Truth:
-        """The totals so far, warm-up included. `later.since(earlier)` gives those of a span."""
-        return replace(self._truth, elapsed_s=self.now_s)
 
     def submit(self, request: Request) -> None:
         due_s = request.arrived_s + self.scenario.engine.frontend_s
@@ -63,7 +57,7 @@ class Simulation:
         while (event_s := self.next_event_s) <= time_s:
             self._pass_time(event_s)
             if self._step is not None:
-                self._end_step(self._step)
+                self._record(self._step, self.scheduler.complete(self._step.batch, self.now_s))
             self._begin_step()
         self._pass_time(time_s)
 
@@ -107,13 +101,10 @@ class Simulation:
         self._step_ends_s = self.now_s + self._step.seconds
         self.gpu.load(time)
 
-    def _end_step(self, step: Step) -> None:
-        outputs = self.scheduler.complete(step.batch, self.now_s)
-        self._truth.record(step, outputs, self.now_s)
+    def _record(self, step: Step, outputs: list[Output]) -> None:
         self.metrics.record_step(step, outputs, self.scheduler, self.now_s)
         for request in (output.request for output in outputs if output.request.finished):
-            finished = FinishedRequest.of(request, self.scenario.engine.frontend_s)
-            self.finished.append(finished)
-            self.metrics.record_finish(finished)
+            self.finished.append(request)
+            self.metrics.record_finish(FinishedRequest.of(request, self.scenario.engine.frontend_s))
             if request.on_finish is not None:
                 request.on_finish(self.now_s)

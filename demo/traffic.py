@@ -14,6 +14,7 @@ class Users:
     """People, or agents, with the same habits. A pair is the least and the most."""
 
     count: int
+    client: str = "chat-ui"  # their program
     system_tokens: int = 400  # a prompt that they all share
     document_tokens: tuple[int, int] = (0, 0)  # pasted at the start of a conversation
     message_tokens: tuple[int, int] = (20, 160)
@@ -49,7 +50,7 @@ class User:
             prompt[start : start + _STAMP_TOKENS] = unique_text(random, _STAMP_TOKENS)
         self._history = prompt + reply
         request = new_request(now_s + random.uniform(*habits.pause_s), prompt, reply)
-        request.on_finish = self.ask_after_pause
+        request.client, request.on_finish = habits.client, self.ask_after_pause
         self._submit(request)
 
     def _text(self, tokens: tuple[int, int]) -> list[int]:

@@ -9,6 +9,7 @@ from phasetop.collectors.readings.model import ModelHints
 from phasetop.collectors.readings.process import Launch
 from phasetop.collectors.transport.address import parse_address
 from phasetop.collectors.transport.http import Endpoint
+from phasetop.demo.request_source import SimulatedRequests
 from phasetop.demo.scenarios import DEFAULT_SCENARIO, SCENARIOS
 from phasetop.demo.server import DemoServer
 from phasetop.monitor.hardware.history import Placement
@@ -22,7 +23,9 @@ def simulated_session(settings: Settings, scenario: str = DEFAULT_SCENARIO) -> I
     with DemoServer(SCENARIOS[scenario]) as server:
         target = simulated_target(Endpoint(parse_address(server.url)), server.launch, settings)
         gpu: HardwareSource = server.gpu
-        yield Session([target], settings.interval, lambda _: [gpu])
+        session = Session([target], settings.interval, lambda _: [gpu])
+        session.add_request_source(0, SimulatedRequests(server.present, session.request_ids(0)))
+        yield session
 
 
 def simulated_target(endpoint: Endpoint, launch: Launch, settings: Settings) -> Target:

@@ -10,6 +10,8 @@ Source = Literal["sockets", "proxy"]
 Outcome = Literal["ok", "error", "abandoned"]  # abandoned: the client left first
 # evicted: the prompt did not change, but other requests took its place in the server's cache
 MissCause = Literal["text_changed", "tools_reordered", "history_rewritten", "evicted"]
+# What the sockets can only estimate of a request, by JSON name.
+TIMED_BY_SOCKETS = frozenset({"ttft_s", "queue_s", "duration_s", "decode_tokens_per_s", "worst_gap_s", "output_tokens"})
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from phasetop.collectors.readings.request import Request
+from phasetop.collectors.readings.request import TIMED_BY_SOCKETS, Request
 from phasetop.collectors.sockets.exchange import SLOW_S, Exchange, Habits
 from phasetop.collectors.sockets.kernel import Ends, Sample
 from phasetop.collectors.sockets.pairing import pair, work_of
@@ -12,7 +12,6 @@ from phasetop.collectors.sockets.port import Port
 
 _MOST_UNREAD = 20_000  # ended requests that wait for the next reading
 _UNCLAIMED_S = 30.0  # how long a runner's ended exchange waits for the request that it served
-_ESTIMATED = frozenset({"ttft_s", "queue_s", "duration_s", "decode_tokens_per_s", "worst_gap_s", "output_tokens"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +186,7 @@ class Tracker:
             output_tokens=train.chunks if train else None,
             request_bytes=request.request_bytes or None,
             worst_gap_s=(train.worst_gap_s or None) if train else None,
-            estimated=_ESTIMATED,
+            estimated=TIMED_BY_SOCKETS,
             streams=streams,
             joined_late=timed.joined_late and train is not None,
         )

@@ -34,8 +34,10 @@ class Lines:
         if snapshot.info and snapshot.now.span_s:
             lasting = (name for name in ("kv_occupancy", "bandwidth_utilisation") if name in snapshot.missing)
             notes |= {name: f"{name}: {snapshot.missing[name]}" for name in lasting}
-        if snapshot.status == "no_metrics" and snapshot.replicas:
+        if snapshot.status == "no_metrics" and _has_figures(snapshot):
             notes["metrics"] = snapshot.message or ""
+        if unseen := snapshot.requests.problem or snapshot.requests.partial:
+            notes[unseen] = unseen
         if snapshot.restarts:
             notes[f"restart {snapshot.restarts}"] = f"{snapshot.name} restarted or reloaded its model"
         notes |= {problem: problem for problem in (*snapshot.hardware.problems, snapshot.bandwidth.suspect) if problem}
@@ -46,8 +48,12 @@ class Lines:
         return [note for key, note in notes.items() if key not in said]
 
 
+def _has_figures(snapshot: Snapshot) -> bool:
+    return bool(snapshot.replicas or snapshot.from_probe or "running" in snapshot.from_requests)
+
+
 def _figures(snapshot: Snapshot) -> str:
-    if snapshot.status != "ok" and not snapshot.replicas and not snapshot.from_probe:
+    if snapshot.status != "ok" and not _has_figures(snapshot):
         return f"{snapshot.status}: {snapshot.message}"
     cells = " ".join(f"{shown(snapshot, name).text:>{len(heading)}}" for name, heading in _COLUMNS.items())
     cells += "  in a long batch" * snapshot.in_long_batch

@@ -3,9 +3,8 @@ from statistics import fmean
 
 import pytest
 
+from bench.audited import AuditedSimulation, Truth
 from phasetop.demo.scenarios import DEFAULT_SCENARIO, SCENARIOS
-from phasetop.demo.simulation import Simulation
-from phasetop.demo.truth import Truth
 
 
 @dataclass
@@ -19,7 +18,7 @@ class Seen:
 
 
 def first_seconds(scenario, seconds=10):
-    simulation = Simulation(scenario)
+    simulation = AuditedSimulation(scenario)
     before, scheduler = simulation.truth(), simulation.scheduler
     looks, longest_step_s = [], 0.0
     for _ in range(seconds):
@@ -116,7 +115,11 @@ def test_nothing_happens_on_an_idle_server():
 
 def test_the_seed_alone_decides_a_run_however_often_one_looks():
     scenario = replace(SCENARIOS[DEFAULT_SCENARIO], warm_up_s=0)
-    watched, unwatched, other = Simulation(scenario), Simulation(scenario), Simulation(replace(scenario, seed=2))
+    watched, unwatched, other = (
+        AuditedSimulation(scenario),
+        AuditedSimulation(scenario),
+        AuditedSimulation(replace(scenario, seed=2)),
+    )
     for tick in range(1, 81):
         watched.advance_to(tick / 16)
     unwatched.advance_to(5)

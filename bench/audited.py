@@ -1,54 +1,11 @@
-"""What really happened in the engine, much of which its metrics do not tell."""
+"""The demo's simulation, with totals of what really happened in it. Its metrics do not tell much of that."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
-from phasetop.demo.cost import Work
-from phasetop.demo.request import Request
-from phasetop.demo.scheduler import Batch, Output
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """One forward pass."""
-
-    batch: Batch
-    work: Work
-    seconds: float
-    decode_s: float  # what it would have taken without its prefill
-    read_bytes: float
-    written_bytes: float
-    flops: float
-
-
-@dataclass(frozen=True, slots=True)
-class FinishedRequest:
-    arrived_s: float
-    queue_s: float  # until it was first scheduled
-    prefill_s: float
-    decode_s: float
-    ttft_s: float
-    prompt_tokens: int
-    cached_tokens: int
-    generated_tokens: int
-    preemptions: int
-    finish_reason: str
-
-    @classmethod
-    def of(cls, request: Request, frontend_s: float) -> "FinishedRequest":
-        assert request.scheduled_s is not None
-        first_s, last_s = request.outputs[0][0], request.outputs[-1][0]
-        return cls(
-            arrived_s=request.arrived_s,
-            queue_s=max(request.scheduled_s - request.arrived_s - frontend_s, 0.0),
-            prefill_s=first_s - request.scheduled_s,
-            decode_s=last_s - first_s,
-            ttft_s=first_s - request.arrived_s,
-            prompt_tokens=request.prompt_tokens,
-            cached_tokens=request.cached_tokens,
-            generated_tokens=request.generated_tokens,
-            preemptions=request.preemptions,
-            finish_reason=request.finish_reason,
-        )
+from phasetop.demo.scenarios import Scenario
+from phasetop.demo.scheduler import Output
+from phasetop.demo.simulation import Simulation
+from phasetop.demo.step import Step
 
 
 @dataclass(slots=True)
@@ -121,3 +78,17 @@ class Truth:
 
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+class AuditedSimulation(Simulation):
+    def __init__(self, scenario: Scenario) -> None:
+        self._truth = Truth()
+        super().__init__(scenario)
+
+    def truth(self) -> Truth:
+        """The totals so far, warm-up included. `later.since(earlier)` gives those of a span."""
+        return replace(self._truth, elapsed_s=self.now_s)
+
+    def _record(self, step: Step, outputs: list[Output]) -> None:
+        self._truth.record(step, outputs, self.now_s)
+        super()._record(step, outputs)
