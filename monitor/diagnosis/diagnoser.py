@@ -11,7 +11,7 @@ from phasetop.monitor.diagnosis.history.server import ServerHistory
 from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, is_good_news, without_duplicates
 from phasetop.monitor.diagnosis.rules.table import RULES, Rule
 from phasetop.monitor.diagnosis.verdict import verdict, wait_split
-from phasetop.monitor.snapshot.findings import Diagnosis, Finding, VerdictKind
+from phasetop.monitor.snapshot.findings import CheckNotMade, Diagnosis, Finding, Unseen, VerdictKind
 from phasetop.monitor.snapshot.server import Snapshot
 
 HOLD_S = 8.0
@@ -50,9 +50,9 @@ class Diagnoser:
                 elif not case.active or (rule.id in self._suspicions and self._suspicions[rule.id].shown):
                     continue
                 elif outcome is not None and rule.needs_users and case.recently_probed:
-                    unchecked.append((rule.label, _ONLY_USERS))
+                    unchecked.append(CheckNotMade(rule.id, rule.label, Unseen(_ONLY_USERS)))
                 elif isinstance(outcome, Unchecked):
-                    unchecked.append((rule.label, outcome.why))
+                    unchecked.append(CheckNotMade(rule.id, rule.label, Unseen(outcome.why)))
                 elif outcome == CLEAR:
                     ruled_out.append(rule.label)
         self._suspicions = {

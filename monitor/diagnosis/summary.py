@@ -5,7 +5,7 @@ from dataclasses import replace
 from phasetop.monitor.diagnosis.ranking import is_superseded, is_worse, worst_first
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.diagnosis.verdict import IDLE
-from phasetop.monitor.snapshot.findings import Diagnosis, Finding, VerdictKind
+from phasetop.monitor.snapshot.findings import CheckNotMade, Diagnosis, Finding, VerdictKind
 from phasetop.monitor.snapshot.server import Snapshot
 
 _HANG = next(rule.label for rule in RULES if rule.id == "hung")
@@ -17,7 +17,7 @@ class DiagnosisSummary:
         self._latest = self._described = first
         self._worst: dict[str, Finding] = {}
         self._cleared: set[str] = set()
-        self._unchecked: dict[str, str] = {}
+        self._unchecked: dict[str, CheckNotMade] = {}
         self._judged: Diagnosis | None = None  # the last that rested on measured work
         self._worked: Diagnosis | None = None
         self._wait_s: tuple[tuple[str, float], ...] = ()
@@ -34,7 +34,7 @@ class DiagnosisSummary:
                 self._worst[finding.id] = finding
         self.suspect = snapshot.bandwidth.suspect or self.suspect
         self._cleared.update(diagnosis.ruled_out)
-        self._unchecked.update(diagnosis.unchecked)
+        self._unchecked.update((check.label, check) for check in diagnosis.not_made)
         self._wait_s = diagnosis.wait_s or self._wait_s
         if diagnosis.healthy or diagnosis.kind == "slow":
             self._judged = diagnosis
@@ -68,11 +68,7 @@ class DiagnosisSummary:
             findings,
             self._wait_s,
             tuple(label for label in open_labels if label in cleared),
-            tuple(
-                (label, self._unchecked[label])
-                for label in open_labels
-                if label in self._unchecked and label not in cleared
-            ),
+            tuple(self._unchecked[label] for label in open_labels if label in self._unchecked and label not in cleared),
             tuple(
                 replace(
                     each,

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from phasetop.monitor.formats import numbers
-from phasetop.monitor.output.snapshot_json import Json, finding_json, snapshot_json
+from phasetop.monitor.output.diagnosis_json import finding_json, verdict_json
+from phasetop.monitor.output.json_values import Json
+from phasetop.monitor.output.snapshot_json import snapshot_json
 from phasetop.monitor.snapshot.findings import Diagnosis, Finding
 from phasetop.monitor.snapshot.phrases import describe_server
 from phasetop.monitor.snapshot.server import Snapshot
@@ -48,10 +50,7 @@ def finding_parts(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, str
 
 
 def unchecked_groups(diagnosis: Diagnosis) -> list[str]:
-    labels: dict[str, list[str]] = {}
-    for label, why in diagnosis.unchecked:
-        labels.setdefault(why, []).append(label)
-    return [f"{', '.join(group)}: {why}" for why, group in labels.items()]
+    return [f"{', '.join(labels)}: {reason.text}" for reason, labels in diagnosis.blind_spots]
 
 
 def plain_report(report: Report, width: int) -> str:
@@ -95,14 +94,11 @@ def report_json(report: Report, unix_time_s: float) -> Json:
     diagnosis = report.snapshot.diagnosis
     return snapshot_json(report.snapshot, unix_time_s) | {
         "findings": [finding_json(each) | {"cost": each.cost, "gain": each.gain} for each in diagnosis.findings],
-        "verdict": diagnosis.verdict,
-        "healthy": diagnosis.healthy,
+        **verdict_json(diagnosis),
         "idle": report.idle,
         "probed": report.probed,
         "watched_s": round(report.watched_s, 1),
         "request_wait_s": {name: float(f"{seconds:.6g}") for name, seconds in diagnosis.wait_s},
-        "ruled_out": list(diagnosis.ruled_out),
-        "unchecked": dict(diagnosis.unchecked),
         "episodes": [
             {
                 "id": each.id,

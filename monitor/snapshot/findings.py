@@ -72,6 +72,27 @@ class Finding:
     cost: str | None = None
     gain: str | None = None
     weight: float = 0.0  # how bad it is, against the same finding at other times; a report keeps the worst
+    cause: str | None = None  # which of its rule's causes it is, where the rule tells several apart
+
+
+@dataclass(frozen=True, slots=True)
+class Unseen:
+    """Why a check could not be made, and how to get it."""
+
+    why: str
+    how: str | None = None  # begins with a verb, in lower case
+    suspect: bool = False  # there are signs of the fault, and watching for longer may settle it
+
+    @property
+    def text(self) -> str:
+        return f"{self.why}; {self.how}" if self.how else self.why
+
+
+@dataclass(frozen=True, slots=True)
+class CheckNotMade:
+    id: str  # of its rule
+    label: str
+    reason: Unseen
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +113,27 @@ class Diagnosis:
     findings: tuple[Finding, ...] = ()  # the root cause first
     wait_s: tuple[tuple[str, float], ...] = ()  # where a request's wait goes: load, queue, prefill, thinking, decode
     ruled_out: tuple[str, ...] = ()  # a few words each
-    unchecked: tuple[tuple[str, str], ...] = ()  # a few words, and why it could not be checked
+    not_made: tuple[CheckNotMade, ...] = ()
     episodes: tuple[Episode, ...] = ()  # oldest first
+    suspect: bool = False  # watching for longer may turn up a warning
+
+    @property
+    def unchecked(self) -> tuple[tuple[str, str], ...]:
+        """Each check that was not made: its label, and why, with how to get it."""
+        return tuple((check.label, check.reason.text) for check in self.not_made)
+
+    @property
+    def blind_spots(self) -> tuple[tuple[Unseen, tuple[str, ...]], ...]:
+        """The labels of the checks that were not made, by their reason. The reason that costs the most is first."""
+        labels: dict[Unseen, tuple[str, ...]] = {}
+        for check in self.not_made:
+            labels[check.reason] = (*labels.get(check.reason, ()), check.label)
+        return tuple(sorted(labels.items(), key=lambda spot: -len(spot[1])))
+
+    @property
+    def next_step(self) -> str | None:
+        """What would let the most checks be made, to show beside a verdict that found no fault."""
+        return next((reason.how for reason, _ in self.blind_spots if reason.how), None) if self.healthy else None
 
     @property
     def tone(self) -> Tone:
