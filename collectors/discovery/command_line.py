@@ -57,7 +57,7 @@ def read_launch(
         if setting.field and (value := setting.read(text)) is not None:
             found[setting.field] = value
     if argv:
-        if kind.name == "llamacpp":  # the slots share a pool unless their number is given
+        if kind.shares_kv_unless_slots_given:
             found.setdefault("shared_kv_pool", "slots" not in found)
         found = {**kind.defaults, **found}
     if environment:

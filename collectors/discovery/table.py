@@ -39,6 +39,7 @@ class Kind:
     config_files: tuple[str, ...] = ()  # read without being named; a later one wins
     defaults: Mapping[str, object] = field(default_factory=dict)  # of `Launch`, where the command line was read
     environment_defaults: Mapping[str, object] = field(default_factory=dict)  # and where the environment was
+    shares_kv_unless_slots_given: bool = False
 
     @property
     def flavour(self) -> str | None:
@@ -53,7 +54,7 @@ _VLLM = Kind(
     "vllm:Vllm",
     "VllmDialect",
     owners="vllm vllm-frontend-rs",
-    metric_prefixes="vllm",
+    metric_prefixes="vllm ray_vllm",
     commands={r"vllm(-rs)? serve\b|vllm\.entrypoints\.(openai\.api_server|cli\.main serve)\b": (8000,)},
     listens_at_once=False,
     settings=engine_flags.VLLM,
@@ -102,7 +103,10 @@ KINDS = (
         settings=engine_flags.LLAMACPP,
         config_files=("/etc/llama.cpp/config.ini", "$XDG_CONFIG_HOME/llama.cpp/config.ini"),
         defaults={"key_type": "f16", "value_type": "f16"},
+        shares_kv_unless_slots_given=True,
     ),
+    # Its command is llama.cpp's, so only the adapter can tell it, by its replies.
+    Kind("ik_llama", "ik_llama.cpp", "llamacpp", "llamacpp.adapter:LlamaCpp", "LlamaCppDialect"),
     Kind(
         "llama-swap",
         "llama-swap",
@@ -283,4 +287,4 @@ BY_METRIC_PREFIX = {prefix: kind for kind in KINDS for prefix in kind.metric_pre
 def kind_of(info: ServerInfo | None) -> Kind:
     if info is None:
         return GENERIC
-    return next((kind for kind in KINDS if kind.title == info.title), BY_NAME.get(info.engine, GENERIC))
+    return BY_NAME.get(info.flavour or info.engine, GENERIC)

@@ -48,7 +48,7 @@ class LlamaSwap(Adapter):
             return EngineReading(
                 reply.received_s, "no_metrics", _NOT_REACHABLE, self.info, quirks=quirks, process=process
             )
-        self.info = replace(reading.info, title=self.title, version=None, model=name, other_models=others)
+        self.info = replace(reading.info, title=self.title, flavour=None, version=None, model=name, other_models=others)
         return replace(reading, info=self.info)
 
     def _model_to_watch(self, ready: Entries) -> str | None:

@@ -12,12 +12,13 @@ from phasetop.collectors.transport.json_fields import field, whole, words
 
 _NO_FIGURES = "This server exposes no live figures. Measure its speed with `phasetop probe`, or use --proxy."
 _WHICH_MODEL = " It does not say which of its models is loaded: name it with --served-model."
+_CONTEXT_LIMITS = (("max_model_len",), ("loaded_context_length",), ("meta", "n_ctx"))
 
 
 class OpenAi(Adapter):
     engine = "openai"
     paths = frozenset({"/v1/models"})
-    _has_listed = False
+    has_listed = False
     _owner: object = None
 
     def read(self) -> EngineReading:
@@ -35,9 +36,9 @@ class OpenAi(Adapter):
             label = self.connection.endpoint.address.label
             raise NotReady("no_metrics", f"{label}/v1/models is not a model list. Check the URL.")
         owner = kind_of_list(models)
-        if self._has_listed and owner is not self._owner:
+        if self.has_listed and owner is not self._owner:
             raise Replaced
-        self._has_listed, self._owner = True, owner
+        self.has_listed, self._owner = True, owner
         return models
 
     def started_with(self) -> str | None:
@@ -47,32 +48,42 @@ class OpenAi(Adapter):
 
     def from_entries(self, entries: Entries) -> ServerInfo:
         """A list may hold every model that the server could load, so its first entry means nothing."""
-        candidates = generators(entries)
-        tells = any(is_loaded(entry) is not None for entry in entries.values())
-        loaded = [name for name, entry in candidates.items() if is_loaded(entry)]
+        candidates = list(generators(entries))
         name = self.connection.served_model
-        if name is None and tells:
-            # A model that has just been loaded is the one in use.
-            known = (self.info.model, *self.info.other_models) if self.info else loaded
-            new = [each for each in loaded if each not in known]
-            name = self.choose(by_interest(loaded, self.info.model if self.info else None, new))
-        elif name is None:
-            name = next(iter(candidates)) if len(candidates) == 1 else self.started_with()
-        entry = entries.get(name or "", {})
-        info = ServerInfo(
-            self.engine,
-            self.title,
-            model=name,
-            other_models=tuple(other for other in (loaded if tells else candidates) if other != name),
-            model_path=words(entry, "root")
-            or (None if self.connection.served_model and len(entries) > 1 else self.started_with()),
-            context_limit=whole(entry, "max_model_len")
-            or whole(entry, "loaded_context_length")
-            or whole(entry, "meta", "n_ctx"),
-            weight_bytes=whole(entry, "meta", "size"),
-            parameters=whole(entry, "meta", "n_params"),
-        )
-        if tells and (name is None or is_loaded(entry) is False):
+        if all(is_loaded(entry) is None for entry in entries.values()):
+            name = name or (candidates[0] if len(candidates) == 1 else self.started_with())
+            return self._described(name, entries, candidates)
+        loaded = [each for each in candidates if is_loaded(entries[each])]
+        name = name or self._in_use(loaded)
+        info = self._described(name, entries, loaded)
+        if name is None or is_loaded(entries.get(name, {})) is False:
             self.info = replace(info, model=None)
             raise NotReady("sleeping", NOTHING_LOADED)
         return info
+
+    def _in_use(self, loaded: list[str]) -> str | None:
+        """A model that has just been loaded is the one in use."""
+        if self.info is None:
+            return self.choose(loaded)
+        new = set(loaded) - {self.info.model, *self.info.other_models}
+        return self.choose(by_interest(loaded, self.info.model, new))
+
+    def _described(self, name: str | None, entries: Entries, listed: list[str]) -> ServerInfo:
+        entry = entries.get(name or "", {})
+        may_be_another = len(entries) > 1 and name != self.started_with()
+        limits = (whole(entry, *path) for path in _CONTEXT_LIMITS)
+        return ServerInfo(
+            self.engine,
+            self.title,
+            model=name,
+            other_models=tuple(other for other in listed if other != name),
+            model_path=words(entry, "root") or (None if may_be_another else self.started_with()) or _path_in(entry),
+            context_limit=next(filter(None, limits), None),
+            weight_bytes=whole(entry, "meta", "size"),
+            parameters=whole(entry, "meta", "n_params"),
+        )
+
+
+def _path_in(entry: dict[str, Any]) -> str | None:
+    """A model that was loaded from a folder or a file has that path for its id."""
+    return words(entry, "id") if is_loaded(entry) else None

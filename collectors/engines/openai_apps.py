@@ -18,17 +18,26 @@ _METHOD_NOT_ALLOWED = 405
 _NO_MODEL_STATUSES = (400, 503)  # older and newer TabbyAPI
 
 
-class LmStudio(OpenAi):
+class _WithOwnRoute(OpenAi):
+    """A server that names its loaded model on a route of its own, which its older versions lack."""
+
+    def without_own_route(self) -> ServerInfo:
+        if self.info is not None and not self.has_listed:  # the route has answered until now
+            raise Replaced
+        return super().describe()
+
+
+class LmStudio(_WithOwnRoute):
     """`/v1/models` lists every download."""
 
     paths = OpenAi.paths | {"/api/v0/models"}
 
     def describe(self) -> ServerInfo:
         entries = entries_of(self.served(self.get("/api/v0/models")).json())
-        return self.from_entries(entries) if entries else super().describe()
+        return self.from_entries(entries) if entries else self.without_own_route()
 
 
-class TabbyApi(OpenAi):
+class TabbyApi(_WithOwnRoute):
     """`/v1/models` lists its whole folder of models to an administrator."""
 
     paths = OpenAi.paths | {"/v1/model"}
@@ -41,7 +50,7 @@ class TabbyApi(OpenAi):
         card = self.served(reply).json()
         loaded = words(card, "id")
         if loaded is None:
-            return super().describe()
+            return self.without_own_route()
         name = self.connection.served_model or loaded
         info = ServerInfo(self.engine, self.title, model=name)
         return (

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from phasetop.collectors.discovery.command_line import merged_launch
 from phasetop.collectors.discovery.local_server import LocalServer
-from phasetop.collectors.discovery.table import GENERIC, Kind
+from phasetop.collectors.discovery.table import BY_NAME, GENERIC, Kind
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
 from phasetop.collectors.engines.detect import Replaced, adapter_of, detect
-from phasetop.collectors.readings.engine import EngineReading, ServerInfo, Status
+from phasetop.collectors.readings.engine import Counters, EngineReading, ServerInfo, Status
 from phasetop.collectors.readings.process import ServerProcess
 from phasetop.collectors.transport.http import Endpoint, ReplyTimeout, TransportError
 from phasetop.collectors.transport.reply import CertificateRefused
@@ -17,6 +17,7 @@ from phasetop.collectors.transport.reply import CertificateRefused
 _DETECT_AGAIN_S = 8.0  # while a server gives no figures, in case another has taken its port
 _DETECT_UNKNOWN_AGAIN_S = 64.0  # it takes several requests, and a server with only a model list will stay that way
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 4.0, 60.0  # before a server that refused detection is asked again
+_NO_COUNTERS = Counters()
 
 
 class EngineSource:
@@ -35,6 +36,7 @@ class EngineSource:
         self._local = local or LocalServer()
         self._connection = Connection(endpoint, served_model, self._local, self._report_long_batch)
         self._polls = 0
+        self._last: EngineReading | None = None  # of the last poll, if that gave one
         self._kind: Kind | None = None
         self._detect_at_s: float | None = None
         self._refusal: tuple[Status, str] | None = None
@@ -44,11 +46,7 @@ class EngineSource:
 
     def read(self) -> EngineReading:
         try:
-            try:
-                return self._read()
-            except Replaced:
-                self.adapter = self._kind = None
-                return self._read()
+            return self._read_whichever_is_there()
         except NotReady as state:
             if state.status in ("sleeping", "loading") and self.adapter is not None and self.adapter.info:
                 self._info = self._completed(self.adapter.info, self._process())
@@ -59,6 +57,21 @@ class EngineSource:
             return self._without_figures("unauthorized", str(error))
         except TransportError as error:
             return self._without_figures("down", str(error))
+
+    def _read_whichever_is_there(self) -> EngineReading:
+        """Figures that stop, while the port still answers, may mean that another server took it between two polls."""
+        before, self._last = self._last, None
+        try:
+            reading = self._read()
+            if before is None or _has_figures(reading) or not _has_figures(before):
+                return reading
+        except Replaced:
+            self.adapter = self._kind = None
+        except NotReady as state:
+            if before is None or state.status != "no_metrics":
+                raise
+        self._detect_at_s = -math.inf
+        return self._read()
 
     def _read(self) -> EngineReading:
         now_s = self._endpoint.clock()
@@ -71,10 +84,10 @@ class EngineSource:
         assert self.adapter is not None and self._kind is not None
         if self._kind.starts_runners:
             self._local.follow_children()
-        reading = self.adapter.read()
+        reading = self._last = self.adapter.read_past_gateway()
         # A server that is known to have no figures has its adapter to tell when it is replaced.
         known_to_have_none = self._kind.engine == GENERIC.engine and self._kind is not GENERIC
-        if reading.status != "no_metrics" or reading.replicas or known_to_have_none:
+        if _has_figures(reading) or known_to_have_none:
             self._detect_at_s = None
         elif self._detect_at_s is None:
             self._detect_at_s = now_s
@@ -122,7 +135,10 @@ class EngineSource:
         return replace(server, runners=self._local.runners) if self._local.runners else server
 
     def _completed(self, info: ServerInfo, process: ServerProcess | None) -> ServerInfo:
-        return replace(info, launch=merged_launch(info.launch, process.launch if process else None))
+        """An adapter may know the kind better than detection did."""
+        kind = BY_NAME.get(info.flavour or "") or self._kind or GENERIC
+        launch = merged_launch(info.launch, process.launch if process else None)
+        return replace(info, launch=launch, flavour=kind.flavour, title=kind.title if info.flavour else info.title)
 
     def _without_figures(self, status: Status, message: str) -> EngineReading:
         self._detect_at_s = None if status == "sleeping" else -math.inf
@@ -131,3 +147,10 @@ class EngineSource:
     def _report_long_batch(self) -> None:
         now_s = self._endpoint.clock()
         self._on_waiting(EngineReading(now_s, "ok", info=self._info, process=self._process(), in_long_batch=True))
+
+
+def _has_figures(reading: EngineReading) -> bool:
+    """Another engine's metrics give an adapter replicas with nothing in them."""
+    if not reading.replicas:
+        return reading.status != "no_metrics"
+    return any(each.running is not None or each.counters != _NO_COUNTERS for each in reading.replicas)
