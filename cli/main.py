@@ -19,7 +19,12 @@ from phasetop.collectors.plain_text import plain_text
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     with guarded_streams():
-        status = _status_of(words)
+        try:
+            status = _status_of(words)
+        except SystemExit:  # as after --help
+            if not output_problem():
+                raise
+            status = 0
         if problem := output_problem():
             tell(problem)
             return status or USAGE

@@ -5,6 +5,8 @@ and recordings, and the standard streams. The table is global because an error c
 """
 
 import base64
+import functools
+import html
 import json
 import re
 from urllib.parse import quote
@@ -19,26 +21,27 @@ _COMMON_WORDS = frozenset(
 )
 _INTRODUCTION = r"(?i:bearer|key|token|password|provided)\\?[\"']?[ :=]+\\?[\"']?"
 # The shapes of the keys that OpenAI, Hugging Face and NVIDIA hand out, and that most gateways copy.
-KEY_SHAPE = re.compile(r"(?<![\w-])(?:sk-|hf_|nvapi-)[\w-]{16,}", re.ASCII)
+_KEY_SHAPE = re.compile(r"(?<![\w-])(?:sk-|hf_|nvapi-)[\w-]{16,}", re.ASCII)
 # In each, the first group stays and the rest is hidden.
 _ALWAYS = (
     r"(://)[^\s/\"'@:]*:[^\s\"']{0,500}(?=@[\w\[])",  # the login of a URL
-    r"(\b(?i:(?:api|prometheus)[_-]?key|token|password)=)[^\s\"'&\\]+",
-    f"(){KEY_SHAPE.pattern}",
+    r"((?i:(?:api|prometheus)[_-]?key|[?&]key|\btoken|_token|password)=)[^\s\"'&\\]+",
+    f"(){_KEY_SHAPE.pattern}",
 )
 
-_known: dict[str, str] = {}  # each spelling of each secret, and its pattern
-_pattern: re.Pattern[str] | None = None
+_known: set[str] = set()  # each spelling of each secret
 
 
 def keep_secret(secret: str | None) -> None:
-    """From now on `redact` hides it, also as a URL, JSON or a traceback would spell it."""
-    global _pattern
-    if not secret or secret in _known:
-        return
-    for spelling in (secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1], repr(secret)[1:-1]):
-        _known[spelling] = _pattern_of(spelling)
-    _pattern = None
+    """From now on `redact` hides it, also as a URL, a web page, JSON or a traceback would spell it."""
+    if secret:
+        in_url = quote(secret, safe="", errors="replace")
+        _known.update((secret, in_url, html.escape(secret), json.dumps(secret)[1:-1], repr(secret)[1:-1]))
+
+
+def is_secret(word: str) -> bool:
+    """Whether the whole word is a known secret that could be nothing else, or has the shape of a key."""
+    return bool(_KEY_SHAPE.fullmatch(word)) or (word in _known and _is_unique(word) and not word.isalpha())
 
 
 def keep_login_secret(user: str, password: str) -> None:
@@ -55,32 +58,33 @@ def basic_token(user: str, password: str) -> str:
 
 
 def forget_secrets() -> None:
-    global _pattern
     _known.clear()
-    _pattern = None
 
 
 def redact(text: str) -> str:
     """`text` without the known secrets, and without what has the shape of one."""
-    if not _may_hold_one(text):
+    # Nearly all text holds none, and looking for substrings takes a hundredth of the pattern's time.
+    if not any(sign in text for sign in ("@", "=", "sk-", "hf_", "nvapi-", *_known)):
         return text
-    global _pattern
-    pattern = _pattern
-    if pattern is None:
-        longest_first = [_known[secret] for secret in sorted(_known, key=len, reverse=True)]
-        pattern = _pattern = re.compile("|".join((*_ALWAYS, *longest_first)))
-    return pattern.sub(lambda found: found[found.lastindex or 0] + HIDDEN, text)
+    return _pattern(frozenset(_known)).sub(lambda found: found[found.lastindex or 0] + HIDDEN, text)
 
 
-def _may_hold_one(text: str) -> bool:
-    """Nearly all text holds none, and looking for substrings takes a hundredth of the pattern's time."""
-    return any(sign in text for sign in ("@", "=", "sk-", "hf_", "nvapi-", *_known))
+@functools.lru_cache(maxsize=1)
+def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
+    longest_first = sorted(secrets, key=len, reverse=True)
+    return re.compile("|".join((*_ALWAYS, *map(_pattern_of, longest_first))))
+
+
+def _is_unique(secret: str) -> bool:
+    return len(secret) >= _SHORTEST_UNIQUE and secret.lower() not in _COMMON_WORDS
 
 
 def _pattern_of(secret: str) -> str:
     literal = re.escape(secret)
-    if len(secret) < _SHORTEST_UNIQUE or secret.lower() in _COMMON_WORDS:
-        return rf"({_INTRODUCTION}){literal}(?!\w)"
+    if not _is_unique(secret):
+        return rf"({_INTRODUCTION}){literal}(?![\w-])"
     if secret.isdecimal():  # not as a part of a figure
         return rf"()(?<![\d.]){literal}(?!\.?\d)"
+    if re.fullmatch(r"[a-z_]+", secret):  # not in a key of phasetop's JSON, which scripts depend on
+        return rf'(){literal}(?!\w*": )'
     return f"(){literal}"

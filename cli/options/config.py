@@ -20,6 +20,8 @@ _GLOBAL = "interval duration theme no_mouse ascii no_gpu_counters prometheus pro
 _PATHS = ("ca_file", "cert", "cert_key", "model")
 _LISTS = ("targets", "limits")
 _OTHER_SPELLINGS = {"headers": "header"}
+# YAML joins such a line to the value above it, which would then be shown.
+_FOLDED_KEY = re.compile(r" ((?:api|prometheus)[_-]key)\b", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
 
 
@@ -90,16 +92,16 @@ def _target_entries(targets: Any, where: str) -> list[tuple[str, dict[str, Any]]
         own_name, url = (text if isinstance(text := entry.get(each), str) else "" for each in ("name", "url"))
         if key and (option := OPTIONS.get(key.lower().replace("-", "_"))) and option.secret:
             raise UsageError(f"{where}: {key} stands where a target's name belongs. Indent it under its target.")
-        name = plain_text(key or own_name or _name_of(url) or f"number {len(entries) + 1}", 60)
+        name = plain_text(_name_of(key or own_name or url.rpartition("@")[2]) or f"number {len(entries) + 1}", 60)
         if name in entries:
             raise UsageError(f"{where} has two targets named {name}. Rename one.")
         entries[name] = entry
     return list(entries.items())
 
 
-def _name_of(url: str) -> str:
-    """An address as it was written, less its login and its query."""
-    return url.rpartition("@")[2].partition("?")[0]
+def _name_of(text: str) -> str:
+    """A name or an address as it was written, less its login and its query."""
+    return re.sub(r".*:.*@", "", text).partition("?")[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +118,8 @@ class _File:
         for key, value in mapping.items():
             if key not in known:
                 raise UsageError(f"{where}: {_unknown(key, known)}")
+            if isinstance(value, str) and (folded := _FOLDED_KEY.search(value)):
+                raise UsageError(f"{where}: {folded[1]} needs a colon and a space after it, and no more indentation.")
             if key not in OPTIONS or value in ("", "~", "null"):
                 continue
             text = _as_text(key, value, where)

@@ -15,7 +15,10 @@ _Value = TypeVar("_Value")
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # The values of all other headers are taken for secrets.
-_OPEN_HEADERS = re.compile(r"host|origin|referer|user-agent|accept.*|x-forwarded-.*|.*model.*", re.IGNORECASE)
+_OPEN_HEADERS = re.compile(
+    r"host|origin|referer|user-agent|content-type|accept.*|x-forwarded-(for|host|proto)|x-scope-orgid|.*model(-name|-id)?",
+    re.IGNORECASE,
+)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
@@ -165,7 +168,7 @@ class Settings:
     )
     cert: str | None = field(
         default=None,
-        metadata=_option(_existing_file, "FILE", "a client certificate (PEM), for a gateway that wants one"),
+        metadata=_option(_existing_file, "FILE", "a client certificate (PEM), for a gateway", secret=True),
     )
     cert_key: str | None = field(
         default=None, metadata=_option(_existing_file, "FILE", "the key of --cert, if it is a file apart", secret=True)

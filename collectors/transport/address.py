@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from phasetop.collectors.plain_text import plain_text
-from phasetop.collectors.secrets import KEY_SHAPE, keep_login_secret
+from phasetop.collectors.secrets import is_secret, keep_login_secret
 
 # What people paste from a client's settings or a Prometheus job; the prefix before it is kept.
 _ROUTE = re.compile(r"(/v1(/(chat/completions|completions|models|metrics))?|(/prometheus)?/metrics)?/*$")
@@ -56,7 +56,7 @@ def parse_address(text: str) -> Address:
         port, host = parts.port, parts.hostname or ""
     except ValueError as error:
         raise _not_a_server(place) from error
-    if KEY_SHAPE.fullmatch(place):
+    if is_secret(given):
         raise AddressError("A key stands in the place of a server's address. Put --api-key before it.")
     is_one_word = given.isprintable() and " " not in place
     if parts.scheme not in _DEFAULT_PORTS or port == 0 or not _HOST.fullmatch(host) or not is_one_word:
@@ -83,6 +83,6 @@ def _split_login(text: str) -> tuple[tuple[str, str] | None, str]:
 
 
 def _not_a_server(text: str) -> AddressError:
-    # With its host left out, a login looks like a host and a port. A query may hold a key.
-    shown = plain_text(re.sub(r"(:(?!//|\d{1,5}(/|$))|[?=]).+", r"\1…", text), 80)
+    # With its host left out, a login looks like a host and a port. A query, or a second word, may hold a key.
+    shown = plain_text(re.sub(r"(:(?!//|\d{1,5}(/|$))|[?= ]).+", r"\1…", text), 80)
     return AddressError(f"'{shown}' is not a server's address. Write 8000, host:8000 or https://host/prefix.")
