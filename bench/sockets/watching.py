@@ -1,7 +1,6 @@
 """Runs `phasetop watch --json` beside some traffic, and holds what it saw against the clients' stopwatch."""
 
 import json
-import signal
 import subprocess
 import sys
 import threading
@@ -34,7 +33,7 @@ def watched(url, make_traffic, *flags, command=(PHASETOP,), interval_s=1.0):
             while len(lines) < seen + 2 and watch.poll() is None:
                 time.sleep(0.05)
         finally:
-            watch.send_signal(signal.SIGINT)
+            watch.terminate()
         reader.join()
     return lines, result
 

@@ -32,6 +32,7 @@ class Habits:
     """What has been learned of one port's server and its clients."""
 
     early_events: bool = True  # it may send what looks like a token before it has one, such as a role chunk
+    has_seen_opening: bool = False  # of a stream
     headers_mark_start: bool = False  # it sends its headers when a request leaves the queue
     fastest_tokens_per_s: float = 0.0
     pace: Pace | None = None  # of its latest stream
@@ -59,14 +60,15 @@ class Exchange:
         self.request_bytes: int | None = None  # unknown if it came before phasetop did
         self.request_segments = 0
         self.joined_late = False
-        self.unsorted: int | None = None  # its segments, if any, that came mixed with the end of the last reply
+        self.unsorted: Burst | None = None  # what of its reply came mixed with the end of the last reply
         self._headers_s: float | None = None  # if they came alone
         self.sent_s: float | None = None  # of the last bytes of its reply
         self.ended_s: float | None = None
         self.abandoned = False
         self.train: Train | None = None
         self.reply_bytes = 0
-        self._pinged = self._is_bulk = False
+        self._pinged = False
+        self._is_other = False  # plainly no generation, such as a download
         self._opening: list[Burst] = []  # its bursts, until they show a train
 
     @property
@@ -94,7 +96,7 @@ class Exchange:
             return
         self.sent_s = burst.sent_s
         self._pinged |= is_ping and silence_s > AT_ONCE_S
-        if is_ping or self._is_bulk:
+        if is_ping or self._is_other:
             return
         if not self._opening and self.unsorted is None and burst.size <= MOST_HEADER_BYTES:
             self._headers_s = burst.sent_s
@@ -106,7 +108,7 @@ class Exchange:
 
     def is_awaiting_tokens(self, now_s: float, server_is_busy: bool) -> bool:
         """It looks like a generation that has no token yet. So does an embedding, until its reply comes."""
-        if self.train is not None or self._is_bulk or now_s - self.began_s < SLOW_S or not self.has_body:
+        if self.train is not None or self._is_other or now_s - self.began_s < SLOW_S or not self.has_body:
             return False
         if not self._opening or self._pinged or self._opens_as_streams_do():
             return True
@@ -115,7 +117,7 @@ class Exchange:
         if self._was_slow():
             return self.reply_bytes <= MOST_HEADER_BYTES or now_s - self._opening[-1].sent_s < 1.0
         # Early headers and a short whole reply look the same. Only the server's work tells them apart.
-        return len(self._opening) > 1 or (server_is_busy and not self._habits.early_sizes)
+        return len(self._opening) > 1 or (server_is_busy and not self._habits.has_seen_opening)
 
     def has_gone_quiet(self, now_s: float, others_wait: bool) -> bool:
         """Its reply is over, though the connection stays open. Another request's prefill can stall it for long."""
@@ -137,11 +139,11 @@ class Exchange:
 
     def end(self, ended_s: float) -> None:
         self.ended_s = max(ended_s, self.began_s)
-        if self.train is None and not self._is_bulk and self._was_slow(ended_s):
+        if self.train is None and not self._is_other and self._was_slow(ended_s):
             self._start_short_train()
         if self.train is not None:
             self._habits.fastest_tokens_per_s = max(self._habits.fastest_tokens_per_s, 1 / self.train.gap_s)
-        elif self.request_bytes and self.has_body and self._was_answered_at_once():
+        elif self.request_bytes and self.has_body and (self._was_answered_at_once() or self._was_scrape()):
             self._habits.poll_sizes.append(self.request_bytes)
 
     def was_generation(self) -> bool:
@@ -150,7 +152,7 @@ class Exchange:
         duration_s = self.ended_s - self.began_s
         if self.train is not None:
             return True
-        if self._is_bulk or not self.has_body or duration_s < 2 * SLOW_S or self.joined_late:
+        if self._is_other or not self.has_body or duration_s < 2 * SLOW_S or self.joined_late:
             return False
         tokens_per_s = 1.5 * self._habits.fastest_tokens_per_s or _ASSUMED_TOKENS_PER_S
         most_bytes = _REPLY_FRAME_BYTES + _TOKEN_BYTES * tokens_per_s * duration_s
@@ -163,6 +165,9 @@ class Exchange:
     def _was_answered_at_once(self) -> bool:
         return self.sent_s is not None and not (self._was_slow(self.sent_s) or self._opens_as_streams_do())
 
+    def _was_scrape(self) -> bool:
+        return self.request_segments == 1 and self.reply_bytes > _REPLY_FRAME_BYTES and not self.was_generation()
+
     def _opens_as_streams_do(self) -> bool:
         size = sum(burst.size for burst in self._opening)
         return any(abs(size - known) <= _SIZE_JITTER for known in self._habits.early_sizes)
@@ -173,17 +178,20 @@ class Exchange:
         return self.has_body and self.reply_bytes <= (MOST_HEADER_BYTES if self._was_slow() else _MOST_OPENING_BYTES)
 
     def _is_plainly_whole(self) -> bool:
-        return self._is_bulk or (self.reply_bytes > _MOST_OPENING_BYTES and self._was_slow())
+        return self._is_other or (self.reply_bytes > _MOST_OPENING_BYTES and self._was_slow())
 
     def _start_train(self, pace: Pace) -> None:
         bursts, habits = self._opening, self._habits
         if pace.chunk_size > self._bulk_bytes:
-            self._is_bulk = len(bursts) >= _MOST_OPENING_BURSTS or pace.chunk_size > 2 * self._bulk_bytes
+            self._is_other = len(bursts) >= _MOST_OPENING_BURSTS or pace.chunk_size > 2 * self._bulk_bytes
+            return
+        if pace.gap_s > _PING_SILENCE_S and self.request_bytes and self.request_bytes < _LEAST_POST_BYTES:
+            self._is_other = True  # a feed of events
             return
         all_tokens = abs(bursts[0].segment_size - pace.chunk_size) < 0.08 * pace.chunk_size
         has_headers = not (self.joined_late or (self.unsorted is not None and all_tokens))
         first = first_token_burst(bursts, self.began_s, pace, habits.early_events and has_headers, has_headers)
-        unsorted = 0 if first else self.unsorted or 0
+        unsorted = None if first else self.unsorted
         self.train = Train(bursts[first], pace, self.began_s, has_headers and not first, unsorted)
         for burst in bursts[first + 1 :]:
             self.train.add(burst)
@@ -205,6 +213,7 @@ class Exchange:
 
     def _learn(self, first: int, pace: Pace) -> None:
         bursts, habits = self._opening, self._habits
+        habits.has_seen_opening = True
         if first and (size := sum(burst.size for burst in bursts[:first])) not in habits.early_sizes:
             habits.early_sizes.append(size)
         if first and self._was_slow() and bursts[0].size <= MOST_HEADER_BYTES:

@@ -22,7 +22,8 @@ def work_of(request: Exchange, works: Iterable[Exchange], now_s: float) -> Excha
     def fits(work: Exchange) -> bool:
         within = request.began_s - _SKEW_S <= work.began_s <= ended_s + _SKEW_S
         if work.train is None:
-            return within and request.abandoned and request.train is None and mismatch_s(work) <= _PASSED_ON_S
+            both_cut = request.abandoned and (work.abandoned or work.is_awaiting_tokens(now_s, server_is_busy=False))
+            return within and both_cut and request.train is None and mismatch_s(work) <= _PASSED_ON_S
         return within and mismatch_s(work) <= _PASSED_ON_S + 2 * work.train.gap_s
 
     return min(filter(fits, works), key=lambda work: mismatch_s(work) + _apart_s(request, work), default=None)

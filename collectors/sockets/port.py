@@ -83,7 +83,8 @@ class Connection:
         else:
             current = self.exchange = Exchange(self._received_s, self.client, self._habits, sample.segment_limit)
             if burst is not None and answered:
-                if last is not None:
+                # After a stream that is over, these bytes answered a short request in between.
+                if last is not None and not (last.train and last.looks_over()):
                     last.add(burst)
                 burst = None
             elif burst is not None and last is not None and last.train is not None and not last.looks_over():
@@ -92,14 +93,14 @@ class Connection:
         current.request_segments += sample.segments_in - before.segments_in
         return burst
 
-    def _finish_stream(self, last: Exchange, train: Train, burst: Burst) -> int:
-        """Gives a stream its share of the burst within which the next request came. Returns the segments left over."""
+    def _finish_stream(self, last: Exchange, train: Train, burst: Burst) -> Burst:
+        """Gives a stream its share of the burst within which the next request came. Returns what is left over."""
         due = round((self._received_s - train.last_token_s) / train.gap_s)
         tokens = max(min(due, burst.segments - _CLOSING_SEGMENTS), 0)
         sent_s = self._received_s if tokens == due else train.last_token_s + tokens * train.gap_s
         # The closing pieces stand as one small segment.
         last.add(Burst(burst.after_s, sent_s, tokens + 1, round(tokens * train.chunk_size) + 1))
-        return max(burst.segments - tokens - _CLOSING_SEGMENTS, 0)
+        return burst._replace(segments=max(burst.segments - tokens - _CLOSING_SEGMENTS, 0))
 
     def _replying(self, sample: Sample) -> Exchange:
         if self.exchange is None:  # a reply that was taken to be over goes on

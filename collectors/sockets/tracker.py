@@ -1,7 +1,7 @@
 """One server's requests, from the samples of its port and its runners' ports. It reads no clock and no socket."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from phasetop.collectors.readings.request import TIMED_BY_SOCKETS, Request
@@ -114,7 +114,8 @@ class Tracker:
         works = self._open_works() | self._unclaimed if ended and self._is_manager else {}
         for request in ended:
             may_be_served = request.train is not None or (request.ended_s or time_s) - request.began_s >= SLOW_S / 2
-            work = work_of(request, works, time_s) if may_be_served else None
+            candidates = self._not_of_others(request, works, time_s) if request.abandoned else works
+            work = work_of(request, candidates, time_s) if may_be_served else None
             model = self._own_model()
             if work is not None:
                 model = works.pop(work)
@@ -124,6 +125,22 @@ class Tracker:
                     self._claimed.add(work)
             if not request.client.is_phasetop and (work is not None or self._stands_alone(request)):
                 self._finished.append(self._record(request, work, model))
+
+    def _not_of_others(self, abandoned: Exchange, works: Collection[Exchange], time_s: float) -> list[Exchange]:
+        """A client may leave at any moment, so a runner's being at work then does not show that it worked for it."""
+        if not works:
+            return []
+        others = [each for each in self.public.under_way() if _is_live(each, time_s, server_is_busy=False)]
+        pairs = self._pairs([*others, abandoned], [work for work in works if work.ended_s is None], time_s, False)
+        taken = {pairs.get(other) for other in others}
+        return [work for work in works if work not in taken]
+
+    def _pairs(
+        self, requests: list[Exchange], works: Iterable[Exchange], time_s: float, server_is_busy: bool
+    ) -> dict[Exchange, Exchange]:
+        # A runner's request counts from its start: the one before it may have ended only a moment ago.
+        live = [work for work in works if _is_live(work, time_s, server_is_busy) or (not work.sent_s and work.has_body)]
+        return pair(sorted(requests, key=lambda request: request.began_s), live, one_queue=len(self._runners) < 2)
 
     def _stands_alone(self, request: Exchange) -> bool:
         """Whether an ended request for which no runner worked was a generation all the same."""
@@ -138,14 +155,10 @@ class Tracker:
         return bool(self._runners) and all(each.watched_from_s <= request.began_s for each in self._runners.values())
 
     def _in_flight(self, time_s: float, server_is_busy: bool) -> tuple[Request, ...]:
-        def is_live(exchange: Exchange) -> bool:
-            return exchange.train is not None or exchange.is_awaiting_tokens(time_s, server_is_busy)
-
-        requests = sorted(filter(is_live, self.public.under_way()), key=lambda request: request.began_s)
+        requests = [each for each in self.public.under_way() if _is_live(each, time_s, server_is_busy)]
+        requests.sort(key=lambda request: request.began_s)
         works = self._open_works()
-        # A runner's request counts from its start: the one before it may have ended only a moment ago.
-        live_works = [work for work in works if is_live(work) or (work.sent_s is None and work.has_body)]
-        pairs = pair(requests, live_works, one_queue=len(self._runners) < 2)
+        pairs = self._pairs(requests, works, time_s, server_is_busy)
         records = []
         for request in requests:
             work = pairs.get(request)
@@ -190,3 +203,7 @@ class Tracker:
             streams=streams,
             joined_late=timed.joined_late and train is not None,
         )
+
+
+def _is_live(exchange: Exchange, time_s: float, server_is_busy: bool) -> bool:
+    return exchange.train is not None or exchange.is_awaiting_tokens(time_s, server_is_busy)

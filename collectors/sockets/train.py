@@ -61,7 +61,8 @@ def first_token_burst(
     for index, (burst, following) in enumerate(pairwise(bursts)):
         is_ping = burst.segment_size < _PING_SHARE * pace.chunk_size
         is_headers = has_headers and index == 0 and burst.size < min(pace.chunk_size + 60, MOST_HEADER_BYTES)
-        if not (is_ping or is_headers or (early_events and _is_early_event(burst, following, began_s, pace))):
+        is_event = early_events and _is_early_event(burst, following, began_s, pace)
+        if not (is_ping or is_headers or is_event or _came_too_soon(burst, following, began_s, pace)):
             return index
     return len(bursts) - 1
 
@@ -74,10 +75,16 @@ def is_long(silence_s: float, pace: Pace) -> bool:
     return silence_s > _LONG_GAPS * pace.gap_s + 2 * _KERNEL_TICK_S
 
 
+def _came_too_soon(burst: Burst, following: Burst, began_s: float, pace: Pace) -> bool:
+    """No token is made in less than a step. Such bytes may be the reply to a short request just before this one."""
+    waited_s = burst.sent_s - began_s
+    if waited_s < 0.7 * pace.gap_s:
+        return True
+    return waited_s <= _KERNEL_TICK_S and is_long(silence_between(burst, following, pace), pace)
+
+
 def _is_early_event(burst: Burst, following: Burst, began_s: float, pace: Pace) -> bool:
     waited_s = burst.sent_s - began_s
-    if waited_s < 0.7 * pace.gap_s:  # no token is made in less than a step
-        return True
     holds_one_event = burst.size <= MOST_HEADER_BYTES + 1.25 * pace.chunk_size
     came_at_once = waited_s < AT_ONCE_S and burst.segments <= 4
     return (holds_one_event or came_at_once) and is_long(silence_between(burst, following, pace), pace)
@@ -86,21 +93,23 @@ def _is_early_event(burst: Burst, following: Burst, began_s: float, pace: Pace) 
 class Train:
     """Counts the tokens of a reply, from the burst that holds its first."""
 
-    def __init__(self, first: Burst, pace: Pace, began_s: float, has_headers: bool, unsorted: int = 0) -> None:
-        """`unsorted` segments came just before `first`, mixed with the end of the last reply on the connection."""
+    def __init__(self, first: Burst, pace: Pace, began_s: float, has_headers: bool, unsorted: Burst | None) -> None:
+        """`unsorted` came just before `first`, mixed with the end of the last reply on the connection."""
         self._pace = pace
         self._earliest_s, self._first_sent_s = max(first.after_s, began_s), first.sent_s
         by_size = (first.size - _USUAL_HEADER_BYTES * has_headers) / pace.chunk_size + 0.4
         by_time = (first.sent_s - self._earliest_s) / pace.gap_s + 1
         self._chunks = max(math.floor(min(pace.chunks_in(first), by_size, by_time)), 1)
-        if unsorted and self._chunks + 2 > by_time:  # the stream was already running when that burst began
-            self._chunks += min(unsorted, math.floor((self._earliest_s - began_s) / pace.gap_s))
+        had_begun = unsorted and not is_long(silence_between(unsorted, first, pace), pace)
+        if unsorted and had_begun and unsorted.segments and unsorted.sent_s - began_s >= pace.gap_s:
+            self._chunks += min(unsorted.segments, math.floor((unsorted.sent_s - began_s) / pace.gap_s))
             self._earliest_s = began_s
         self._first_chunks, self._first_gaps_s = self._chunks, [pace.gap_s]
         self.worst_gap_s = 0.0
         self._counted_s = first.sent_s
         self._measured_chunks = 1  # behind the pace's chunk size
         self._bunches = False  # several segments come from one step, as under speculation
+        self._merges = False  # a segment holds several chunks
         # The latest burst is counted apart, since it may hold the closing pieces, which are no tokens.
         self._latest: Burst | None = None
 
@@ -129,7 +138,7 @@ class Train:
             return self._chunks
         sent = self._pace.chunks_in(latest)
         if self.looks_complete:
-            most = max(min(sent, latest.segments) - 1, 1)
+            most = sent if self._merges else max(min(sent, latest.segments) - 1, 1)
             sent = min(max(self._due(latest), latest.segments - _MOST_CLOSING_SEGMENTS, 1), most)
         return self._chunks + sent
 
@@ -161,6 +170,7 @@ class Train:
     def _count(self, burst: Burst) -> None:
         chunks, size = self._pace.chunks_in(burst), self.chunk_size
         self._bunches |= burst.segments >= 1.5 * self._due(burst) + 1.5
+        self._merges |= chunks > burst.segments
         if chunks == burst.segments and abs(burst.segment_size - size) < 0.3 * size:
             self._measured_chunks = min(self._measured_chunks + chunks, max(20 * chunks, 50))
             size += (burst.segment_size - size) * chunks / self._measured_chunks

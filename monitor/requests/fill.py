@@ -29,6 +29,7 @@ _CHARTED = {
 _FROM_REPLIES = {"prefill_tokens_per_s", "cache_hit_rate"}  # only a reply's own counts give these
 _WHERE_LACKING = ("queue_s", "prefill_s", "decode_s", "failed_requests", "abandoned_requests")
 _ENOUGH = 0.5  # of the engine's requests: fewer do not replace its own estimate
+_MEANWHILE = "Meanwhile its figures are timed from its requests."
 _NO_METRICS = "It has no metrics of its own, so its figures are timed from its requests."
 
 
@@ -48,7 +49,7 @@ def with_requests(engine: Snapshot, requests: RequestFigures, quirks: Quirks) ->
         snapshot,
         now=_filled(engine.now, requests.now, lacking | improved),
         from_requests=snapshot.from_requests | improved,
-        message=_NO_METRICS if engine.status == "no_metrics" and not engine.replicas else engine.message,
+        message=_message(engine),
     )
     # Without a token counter, an estimate of `running` is only a guess from the server's use of the CPU.
     is_guess = "running" in quirks.estimated and engine.total.generated_tokens is None
@@ -68,6 +69,13 @@ def chart_changes(snapshot: Snapshot, requests: RequestFigures) -> dict[float, d
         for time_s, values in requests.points.items():
             changes[time_s]["bandwidth_bytes_per_s"] = step_bytes * (values["steps_per_s"] or 0.0)
     return changes
+
+
+def _message(engine: Snapshot) -> str | None:
+    """A server that could give metrics keeps the reason why it does not."""
+    if engine.status != "no_metrics" or engine.replicas or engine.info is None:
+        return engine.message
+    return _NO_METRICS if engine.info.engine == "openai" else f"{engine.message} {_MEANWHILE}"
 
 
 def _lacking(engine: Snapshot, requests: RequestFigures, quirks: Quirks) -> set[str]:
