@@ -24,7 +24,8 @@ class Golden:
         """`values` maps each public name to a value. An update adds names and changes values, but removes nothing."""
         path = self.folder / f"{name}.txt"
         released = read_list(path) if path.exists() else {}
-        gone = released.keys() - values.keys()
+        # A list that was empty, or an object that was null, is still there once it has keys of its own.
+        gone = {key for key in released.keys() - values.keys() if not _is_parent(key, values)}
         assert not gone, f"Programs rely on these, so they must stay: {sorted(gone)}"
         if self.updating:
             lines = (f"{key} = {json.dumps(values[key], ensure_ascii=False)}\n" for key in sorted(values))
@@ -33,6 +34,10 @@ class Golden:
         assert sorted(values) == sorted(expected), _UPDATE
         for key, value in expected.items():
             assert values[key] == (approx(value, rel=1e-4) if type(value) is float else value), f"{key}. {_UPDATE}"
+
+
+def _is_parent(key, values):
+    return any(other.startswith((f"{key}.", f"{key}[]")) for other in values)
 
 
 def read_list(path):

@@ -2,13 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from phasetop.collectors.readings.request import TIMED_BY_SOCKETS, Request
 from phasetop.collectors.sockets.exchange import SLOW_S, Exchange, Habits
 from phasetop.collectors.sockets.kernel import Ends, Sample
 from phasetop.collectors.sockets.pairing import pair, work_of
 from phasetop.collectors.sockets.port import Port
+from phasetop.collectors.sockets.train import Train
 
 _MOST_UNREAD = 20_000  # ended requests that wait for the next reading
 _UNCLAIMED_S = 30.0  # how long a runner's ended exchange waits for the request that it served
@@ -177,32 +178,39 @@ class Tracker:
     def _record(self, request: Exchange, work: Exchange | None, model: str | None) -> Request:
         if request.id is None:
             request.id = next(self._ids)
-        # A manager may hold text back, as for a tool call. Its runner never does.
-        timed = work if work and work.train and not (work.joined_late and request.train) else request
-        train = timed.train
         if work is None:
             started_s = None if self._is_manager else request.left_queue_s
         else:
             started_s = max(work.left_queue_s or work.began_s, request.began_s)
-        streams = True if train else False if request.ended_s and not request.abandoned else None
-        return Request(
+        record = Request(
             request.id,
             "sockets",
             request.began_s,
             client=request.client.name,
             model=model,
             started_s=started_s,
-            first_token_s=max(train.first_token_s, request.began_s) if train else None,
-            last_token_s=train.last_token_s if train else None,
-            ended_s=request.ended_s and max(request.ended_s, train.last_token_s if train else 0.0),
+            ended_s=request.ended_s,
             outcome="abandoned" if request.abandoned else None,
-            output_tokens=train.chunks if train else None,
             request_bytes=request.request_bytes or None,
-            worst_gap_s=(train.worst_gap_s or None) if train else None,
             estimated=TIMED_BY_SOCKETS,
-            streams=streams,
-            joined_late=timed.joined_late and train is not None,
+            streams=False if request.ended_s and not request.abandoned else None,
         )
+        # A manager may hold text back, as for a tool call. Its runner never does.
+        timed = work if work and work.train and not (work.joined_late and request.train) else request
+        return _with_stream(record, timed.train, timed.joined_late) if timed.train else record
+
+
+def _with_stream(record: Request, train: Train, joined_late: bool) -> Request:
+    return replace(
+        record,
+        first_token_s=max(train.first_token_s, record.began_s),
+        last_token_s=train.last_token_s,
+        ended_s=record.ended_s and max(record.ended_s, train.last_token_s),
+        output_tokens=train.chunks,
+        worst_gap_s=train.worst_gap_s or None,
+        streams=True,
+        joined_late=joined_late,
+    )
 
 
 def _is_live(exchange: Exchange, time_s: float, server_is_busy: bool) -> bool:

@@ -2,12 +2,13 @@
 
 from datetime import datetime, timezone
 
+from phasetop.monitor.output.diagnosis_json import finding_json, verdict_json
 from phasetop.monitor.output.json_values import Json, rounded, whole
 from phasetop.monitor.output.requests_json import request_json, requests_json
 from phasetop.monitor.roofline.live import mean_bytes_per_s
 from phasetop.monitor.snapshot.figures import headline
 from phasetop.monitor.snapshot.hardware import DeviceView
-from phasetop.monitor.snapshot.server import Figures, Finding, Latency, ReplicaView, Slot, Snapshot
+from phasetop.monitor.snapshot.server import Figures, Latency, ReplicaView, Slot, Snapshot
 
 __all__ = ["SCHEMA", "Json", "finding_json", "snapshot_json", "utc"]
 
@@ -15,7 +16,7 @@ SCHEMA = 1
 
 
 def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
-    info, bandwidth, now, total = snapshot.info, snapshot.bandwidth, snapshot.now, snapshot.total
+    info, now = snapshot.info, snapshot.now
     return {
         "schema": SCHEMA,
         "time": utc(unix_time_s),
@@ -24,6 +25,7 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
         "status": snapshot.status,
         "message": snapshot.message,
         "engine": info.engine if info else None,
+        "engine_title": info.title if info else None,
         "version": info.version if info else None,
         "model": info.model if info else None,
         "other_models": list(info.other_models) if info else [],
@@ -31,23 +33,7 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
         "local": snapshot.local,
         "now": rounded(headline(snapshot)) | _percentiles(now),
         "window": rounded(_details(now)),
-        "total": rounded(
-            {
-                "generated_tokens": whole(total.generated_tokens),
-                "prompt_tokens_computed": whole(total.prompt_tokens_computed),
-                "prompt_tokens_cached": whole(total.prompt_tokens_cached),
-                "prefill_share": total.prefill_share,
-                "ttft_mean_s": total.ttft.mean_s,
-                "itl_mean_s": total.itl.mean_s,
-                "cache_hit_rate": total.cache_hit_rate,
-                "steps": whole(total.steps),
-                "steps_per_s": total.steps_per_s,
-                "bandwidth_bytes_per_s": mean_bytes_per_s(snapshot),
-                "restarts": snapshot.restarts,
-                **_details(total),
-            }
-        )
-        | _percentiles(total),
+        "total": _total(snapshot),
         "estimated": [name for name in headline(snapshot) if name in snapshot.estimated],
         "missing": dict(snapshot.missing),
         "from_probe": sorted(snapshot.from_probe),
@@ -55,40 +41,14 @@ def snapshot_json(snapshot: Snapshot, unix_time_s: float) -> Json:
         "requests": requests_json(snapshot.requests),
         "finished": [request_json(each, unix_time_s - snapshot.time_s) for each in snapshot.requests.finished],
         "probe_age_s": snapshot.probe_age_s,
-        "server": rounded(
-            {
-                "context_limit_tokens": info.context_limit if info else None,
-                "kv_pool_tokens": snapshot.kv_pool_tokens,
-                "slot_limit": info.launch.slots if info else None,
-                "memory_bytes": info.memory_bytes if info else None,
-                "gpu_share": info.gpu_share if info else None,
-            }
-        ),
-        "bandwidth": rounded(
-            {
-                "step_weight_bytes": bandwidth.weight_bytes,
-                "step_kv_bytes": bandwidth.kv_bytes,
-                "estimated_bytes_per_s": bandwidth.estimated_bytes_per_s,
-                "ceiling_bytes_per_s": bandwidth.ceiling_bytes_per_s,
-                "ceiling_tokens_per_s": bandwidth.ceiling_tokens_per_s,
-                "decode_utilisation": bandwidth.decode_utilisation,
-                "prefill_flops_per_s": bandwidth.prefill_flops_per_s,
-                "prefill_utilisation": bandwidth.prefill_utilisation,
-            }
-        )
-        | {
-            "ceiling_source": bandwidth.ceiling_source,
-            "model_source": snapshot.shape.source if snapshot.shape else None,
-            "healthy_band": bandwidth.healthy_band,
-            "at_most": bandwidth.at_most,
-            "suspect": bandwidth.suspect,
-            "notes": list(bandwidth.notes),
-        },
+        "server": _server(snapshot),
+        "bandwidth": _bandwidth(snapshot),
         "replicas": [_replica(replica) for replica in snapshot.replicas] if len(snapshot.replicas) > 1 else [],
         "slots": [_slot(slot) for replica in snapshot.replicas for slot in replica.latest.slots],
         "devices": [_device(device) for device in snapshot.hardware.devices if device.kind == "gpu" or device.serving],
         "hardware_problems": list(snapshot.hardware.problems),
         "odd": snapshot.odd,
+        **verdict_json(snapshot.diagnosis),
         "findings": [finding_json(finding) for finding in snapshot.findings],
     }
 
@@ -97,13 +57,59 @@ def utc(unix_time_s: float) -> str:
     return datetime.fromtimestamp(unix_time_s, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def finding_json(finding: Finding) -> Json:
-    return {
-        "id": finding.id,
-        "severity": finding.severity,
-        "summary": finding.summary,
-        "evidence": list(finding.evidence),
-        "fix": finding.fix,
+def _total(snapshot: Snapshot) -> Json:
+    total = snapshot.total
+    return rounded(
+        {
+            "generated_tokens": whole(total.generated_tokens),
+            "prompt_tokens_computed": whole(total.prompt_tokens_computed),
+            "prompt_tokens_cached": whole(total.prompt_tokens_cached),
+            "prefill_share": total.prefill_share,
+            "ttft_mean_s": total.ttft.mean_s,
+            "itl_mean_s": total.itl.mean_s,
+            "cache_hit_rate": total.cache_hit_rate,
+            "steps": whole(total.steps),
+            "steps_per_s": total.steps_per_s,
+            "bandwidth_bytes_per_s": mean_bytes_per_s(snapshot),
+            "restarts": snapshot.restarts,
+            **_details(total),
+        }
+    ) | _percentiles(total)
+
+
+def _server(snapshot: Snapshot) -> Json:
+    info = snapshot.info
+    return rounded(
+        {
+            "context_limit_tokens": info.context_limit if info else None,
+            "kv_pool_tokens": snapshot.kv_pool_tokens,
+            "slot_limit": info.launch.slots if info else None,
+            "memory_bytes": info.memory_bytes if info else None,
+            "gpu_share": info.gpu_share if info else None,
+        }
+    )
+
+
+def _bandwidth(snapshot: Snapshot) -> Json:
+    bandwidth = snapshot.bandwidth
+    return rounded(
+        {
+            "step_weight_bytes": bandwidth.weight_bytes,
+            "step_kv_bytes": bandwidth.kv_bytes,
+            "estimated_bytes_per_s": bandwidth.estimated_bytes_per_s,
+            "ceiling_bytes_per_s": bandwidth.ceiling_bytes_per_s,
+            "ceiling_tokens_per_s": bandwidth.ceiling_tokens_per_s,
+            "decode_utilisation": bandwidth.decode_utilisation,
+            "prefill_flops_per_s": bandwidth.prefill_flops_per_s,
+            "prefill_utilisation": bandwidth.prefill_utilisation,
+        }
+    ) | {
+        "ceiling_source": bandwidth.ceiling_source,
+        "model_source": snapshot.shape.source if snapshot.shape else None,
+        "healthy_band": bandwidth.healthy_band,
+        "at_most": bandwidth.at_most,
+        "suspect": bandwidth.suspect,
+        "notes": list(bandwidth.notes),
     }
 
 

@@ -88,23 +88,25 @@ class Books:
             return
         if not tokens:
             return
-        first_s, last_s = decode[0], request.last_token_s or decode[1]
+        from_s, last_s = decode[0], request.last_token_s or decode[1]
         if had and before and before.last_token_s is not None:
-            first_s = min(before.last_token_s, last_s)
+            from_s = min(before.last_token_s, last_s)
         else:
             tokens -= 1
-            next(self._shares((first_s, first_s)))[0].tokens += 1
-        # A count that the server gives at the end corrects the whole stream, not its last moment.
-        counted = (
-            (decode[0], last_s) if request.ended_s is not None and request.source == "proxy" else (first_s, last_s)
-        )
-        timed = tokens if counted[0] == first_s or not before else min(tokens, _due(before, last_s - first_s))
-        for span, amount, seconds in ((first_s, last_s), timed, last_s - first_s), (counted, tokens - timed, 0.0):
-            for work, share in self._shares(span) if amount else ():
-                work.tokens += amount * share
-                work.gaps += amount * share
-                work.gaps_s += seconds * share
-                work.other_models_gaps += 0.0 if is_watched else amount * share
+            next(self._shares((from_s, from_s)))[0].tokens += 1
+        timed = tokens
+        if before and from_s != decode[0] and request.ended_s is not None and request.source == "proxy":
+            # A count that the server gives at the end corrects the whole stream, not its last moment.
+            timed = min(tokens, _due(before, last_s - from_s))
+        self._book_gaps((from_s, last_s), timed, last_s - from_s, is_watched)
+        self._book_gaps((decode[0], last_s), tokens - timed, 0.0, is_watched)
+
+    def _book_gaps(self, span: Span, tokens: int, seconds: float, is_watched: bool) -> None:
+        for work, share in self._shares(span) if tokens else ():
+            work.tokens += tokens * share
+            work.gaps += tokens * share
+            work.gaps_s += seconds * share
+            work.other_models_gaps += 0.0 if is_watched else tokens * share
 
     def _book_end(self, request: Request, work: Work, now_s: float) -> None:
         work.ended += 1

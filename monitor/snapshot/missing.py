@@ -12,29 +12,19 @@ def missing_reasons(snapshot: Snapshot, told: Mapping[str, str]) -> dict[str, st
     absent = [name for name, value in headline(snapshot).items() if value is None]
     if not absent:
         return {}
-    sees_requests = bool(snapshot.requests.sources)
     if not snapshot.replicas and snapshot.status not in ("ok", "no_metrics") and not snapshot.now.span_s:
         return dict.fromkeys(absent, snapshot.message or "The server has not answered yet.")
     exposed = exposed_figures(snapshot)
-    title = snapshot.info.title if snapshot.info else "The server"
-    unknown = snapshot.message or f"{title} does not export it under a name that phasetop knows. Try upgrading either."
-    reasons = {}
-    for name in absent:
-        if sees_requests and name in snapshot.from_requests:
-            reasons[name] = _reason_from_requests(snapshot, name)
-        elif exposed.get(name):
-            reasons[name] = _quiet_reason(snapshot, name)
-        elif sees_requests and "running" in snapshot.from_requests:
-            reasons[name] = _beyond_requests(snapshot, name, title)
-        else:
-            reasons[name] = told.get(name, unknown)
+    unknown = snapshot.message or (
+        f"{_title(snapshot)} does not export it under a name that phasetop knows. Try upgrading either."
+    )
+    reasons = {name: _own_reason(snapshot, name, exposed) or told.get(name, unknown) for name in absent}
+    # Bandwidth is worked out from other figures, so what they lack comes first.
     bandwidth = snapshot.bandwidth
     if "bandwidth_bytes_per_s" in reasons:
-        no_steps = reasons.get("steps_per_s") if snapshot.now.steps_per_s is None else None
-        reasons["bandwidth_bytes_per_s"] = no_steps or bandwidth.bytes_missing or unknown
+        reasons["bandwidth_bytes_per_s"] = reasons.get("steps_per_s") or bandwidth.bytes_missing or unknown
     if "bandwidth_utilisation" in reasons:
-        why = reasons.get("bandwidth_bytes_per_s") or bandwidth.ceiling_missing
-        reasons["bandwidth_utilisation"] = why or unknown
+        reasons["bandwidth_utilisation"] = reasons.get("bandwidth_bytes_per_s") or bandwidth.ceiling_missing or unknown
     return reasons
 
 
@@ -55,6 +45,22 @@ def exposed_figures(snapshot: Snapshot) -> dict[str, bool]:
     }
 
 
+def _title(snapshot: Snapshot) -> str:
+    return snapshot.info.title if snapshot.info else "The server"
+
+
+def _own_reason(snapshot: Snapshot, name: str, exposed: Mapping[str, bool]) -> str | None:
+    """None where only the engine can say why."""
+    sees_requests = bool(snapshot.requests.sources)
+    if sees_requests and name in snapshot.from_requests:
+        return _reason_from_requests(snapshot, name)
+    if exposed.get(name):
+        return _quiet_reason(snapshot, name)
+    if sees_requests and "running" in snapshot.from_requests:
+        return _beyond_requests(snapshot, name)
+    return None
+
+
 def _reason_from_requests(snapshot: Snapshot, name: str) -> str:
     """For a figure that requests give, but not now."""
     if name == "waiting":
@@ -68,10 +74,10 @@ def _reason_from_requests(snapshot: Snapshot, name: str) -> str:
     return _quiet_reason(snapshot, "cache_hit_rate" if name == "prefill_tokens_per_s" else name)
 
 
-def _beyond_requests(snapshot: Snapshot, name: str, title: str) -> str:
+def _beyond_requests(snapshot: Snapshot, name: str) -> str:
     """For a figure that a server with no metrics lacks although its requests are seen."""
     if name not in ("prefill_tokens_per_s", "cache_hit_rate"):
-        return f"{title} does not report it."
+        return f"{_title(snapshot)} does not report it."
     if "proxy" in snapshot.requests.sources:
         return "No reply through the proxy has said how much of its prompt was cached."
     return "Only the replies can say how much of a prompt was cached. Give --proxy PORT to read them."

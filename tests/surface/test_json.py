@@ -14,9 +14,11 @@ from phasetop.monitor.probe.text.as_json import probe_json
 from tests.monitor.probe.scripted import Scripted as ScriptedProbe
 from tests.monitor.probe.simulated import Simulated as SimulatedProbe
 from tests.monitor.recording.runs import EPOCH_S, Run, Scripted, record_script, sweep
+from tests.monitor.requests.watched import Watched
 
 # These map names that vary with the run, so only the mapping itself is a key.
 _OPEN_MAPPINGS = {"missing", "unchecked", "failures", "throttled_by_reason_s"}
+_OF_THE_WHOLE_SPAN = {"findings", "healthy", "ruled_out", "unchecked", "verdict"}
 
 
 def leaves(value, path=""):
@@ -45,7 +47,7 @@ def beyond_watch(whole):
     """What a report or a diagnosis adds to the keys of `watch`, all of which it must have too."""
     watch = snapshot_json(Scripted().work(2), 0.0)
     assert watch.keys() <= whole.keys()
-    return {key: value for key, value in whole.items() if key == "findings" or key not in watch}
+    return {key: value for key, value in whole.items() if key in _OF_THE_WHOLE_SPAN or key not in watch}
 
 
 def simulated(scenario, ticks=30):
@@ -77,6 +79,7 @@ def test_watch(golden, printed, tmp_path):
         simulated("thermal-throttling")[-1],
         captures.play("llamacpp/new-mixed")[17],
         captures.play("vllm/data_parallel")[8],
+        Watched().through_proxy(),
     )
     with_limits = printed("replay", record_sweep(tmp_path / "a.ptr", (1,)), "--fail-if", "running > 1")
     golden.check_released("watch", keys_of(*(snapshot_json(each, EPOCH_S) for each in snapshots), with_limits))

@@ -4,7 +4,7 @@ import pytest
 
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.glossary.lookup import TERMS, find_term, glossary_markdown
-from phasetop.monitor.snapshot.figures import HEADLINE
+from phasetop.monitor.snapshot.figures import FIGURES
 
 DOCS = Path(__file__).parents[3] / "docs" / "reference"
 
@@ -21,7 +21,7 @@ def test_the_glossary_ends_with_the_findings_and_the_manual_lists_them():
 
 
 def test_every_figure_in_the_json_is_explained():
-    assert [name for name in HEADLINE if find_term(name) is None] == []
+    assert [name for name in FIGURES if find_term(name) is None] == []
 
 
 def test_no_name_leads_to_another_term():
