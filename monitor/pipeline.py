@@ -184,6 +184,7 @@ class TargetAnalysis:
             snapshot,
             status=reading.status,
             message=reading.message,
+            side_effect=reading.quirks.side_effect,
             info=reading.info,
             in_long_batch=reading.in_long_batch,
         )

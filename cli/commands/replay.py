@@ -5,7 +5,7 @@ from pathlib import Path
 
 from phasetop.cli.commands.dashboard import has_screen, show_replay
 from phasetop.cli.commands.watch import TickPrinter
-from phasetop.cli.console.output import discard_output, tell
+from phasetop.cli.console.output import tell
 from phasetop.cli.options.settings import Settings
 from phasetop.cli.wiring.recording import add_limit_arguments, conclude, limit_watch, recording_errors
 from phasetop.monitor.recording.playback import Playback
@@ -27,11 +27,8 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             return show_replay(Playback(path), args, settings)
         limits = limit_watch(args)
         printer, recording = TickPrinter(limits, args.json), Recording(path)
-        try:
-            for moment in moments(recording):
-                printer.print(moment.snapshots, moment.unix_time_s)
-        except BrokenPipeError:
-            discard_output()
+        for moment in moments(recording):
+            printer.print(moment.snapshots, moment.unix_time_s)
     if recording.notice:
         tell(recording.notice)
     return conclude(limits)

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,7 @@ from phasetop.cli.wiring.session import open_session
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.prometheus.endpoint import ScrapedEndpoint
 from phasetop.monitor.limits.watch import LimitWatch
-from phasetop.monitor.live.session import Session
+from phasetop.monitor.live.session import Session, unix_time_of
 from phasetop.monitor.report.summary import RunReport
 
 _USAGE = 2
@@ -83,8 +82,6 @@ def _hand_over(report: RunReport, args: argparse.Namespace, why_empty: str) -> i
     except UsageError as error:
         tell(str(error))
         return _USAGE
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
     return 0
 
 
@@ -96,7 +93,7 @@ class _Watcher:
 
     def watch(self) -> None:
         for snapshots in self._session.ticks():
-            self.report.add(snapshots, time.time())
+            self.report.add(snapshots, unix_time_of(snapshots))
             self._limits.check(snapshots)
             if not self.has_baseline.is_set() and not any(snapshot.connecting for snapshot in snapshots):
                 for snapshot in snapshots:

@@ -4,15 +4,15 @@ import argparse
 import time
 from collections.abc import Sequence
 
-from phasetop.cli.console.output import discard_output, print_json, tell
+from phasetop.cli.console.output import output_is_lost, print_json, tell
 from phasetop.cli.options.settings import Settings
 from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.monitor.limits.watch import Breach, LimitWatch
-from phasetop.monitor.live.session import NONE_FOUND, Session
+from phasetop.monitor.live.session import NONE_FOUND, Session, unix_time_of
 from phasetop.monitor.output.lines import Lines
 from phasetop.monitor.output.snapshot_json import snapshot_json
-from phasetop.monitor.snapshot.figures import HEADLINE
+from phasetop.monitor.snapshot.figures import FIGURES
 from phasetop.monitor.snapshot.server import Snapshot
 
 
@@ -32,11 +32,11 @@ def print_ticks(session: Session, args: argparse.Namespace, settings: Settings) 
     try:
         with recording(session, args, on_problem=tell):
             for snapshots in session.ticks(settings.duration):
-                printer.print(snapshots, time.time(), session.why_empty())
+                printer.print(snapshots, unix_time_of(snapshots), session.why_empty())
+                if output_is_lost():
+                    break
     except KeyboardInterrupt:
         pass  # the usual way to end it
-    except BrokenPipeError:
-        discard_output()
     finally:
         session.stop()
     return conclude(limits)
@@ -49,7 +49,7 @@ class TickPrinter:
         self._announced: set[tuple[str, str, bool]] = set()
 
     def print(self, found: Sequence[Snapshot], unix_time_s: float, why_empty: str = NONE_FOUND) -> None:
-        snapshots = found or (Snapshot(0.0, "", "", "down", why_empty, missing=dict.fromkeys(HEADLINE, why_empty)),)
+        snapshots = found or (Snapshot(0.0, "", "", "down", why_empty, missing=dict.fromkeys(FIGURES, why_empty)),)
         breaches = self._limits.check(snapshots)
         if self._as_json:
             for snapshot in snapshots:

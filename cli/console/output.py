@@ -95,10 +95,6 @@ def tell(message: str) -> None:
     print(f"phasetop: {message}", file=sys.stderr, flush=True)
 
 
-def discard_output() -> None:
-    """Nothing is left for it to do."""
-
-
 def _is_unicode(stream: TextIO) -> bool:
     return codecs.lookup(stream.encoding or "ascii").name.startswith("utf")
 

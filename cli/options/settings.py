@@ -229,6 +229,10 @@ class Settings:
     no_gpu_counters: bool = field(
         default=False, metadata=_option(_switch, None, "leave NVIDIA's profiling counters (GPM) to other tools")
     )
+    no_scrape: bool = field(
+        default=False,
+        metadata=_option(_switch, None, "leave llama-server's /metrics to other scrapers, and read only /slots"),
+    )
     theme: str | None = field(
         default=None, metadata=_option(str, "NAME", "dark, light, high-contrast, terminal, or one of your own")
     )

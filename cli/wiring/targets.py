@@ -21,7 +21,14 @@ from phasetop.monitor.pipeline import TargetSetup
 
 def access_of(settings: Settings) -> Access:
     """A certificate that cannot be used is refused now, and not blamed on the server later."""
-    access = Access(settings.ca_file, settings.cert, settings.cert_key, settings.header, settings.metrics_path)
+    access = Access(
+        settings.ca_file,
+        settings.cert,
+        settings.cert_key,
+        settings.header,
+        settings.metrics_path,
+        not settings.no_scrape,
+    )
     if access.cert or access.cert_key:
         try:
             tls_context(access)

@@ -42,7 +42,7 @@ LLAMACPP = (
     switch("--no-kv-offload -nkvo", "kv_in_ram"),
     switch("GGML_CUDA_ENABLE_UNIFIED_MEMORY", "unified_memory"),
     Setting("--lazy-mode -lzm", "lazy_weights", lambda text: text != "off"),
-    Setting("-c --ctx-size LLAMA_ARG_CTX_SIZE"),
+    Setting("-c --ctx-size LLAMA_ARG_CTX_SIZE", "pool_tokens", _limit),
     Setting("-fa --flash-attn LLAMA_ARG_FLASH_ATTN"),
     Setting("-ub --ubatch-size LLAMA_ARG_UBATCH"),
     Setting("-tb --threads-batch"),

@@ -133,6 +133,7 @@ class Quirks:
     counts_at_request_end: bool = False  # tokens arrive in lumps, and not as they are made
     histograms_start_late: bool = False  # each is absent until its first observation
     steps_may_repeat: bool = False  # each API server may count the same step
+    side_effect: str | None = None  # what watching does to the server, and how to avoid it
 
 
 @dataclass(frozen=True, slots=True)

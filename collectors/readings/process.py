@@ -35,6 +35,7 @@ class Launch:
     loaded_models_limit: int | None = None  # how many models may be loaded at once
     lora_slots: int | None = None  # how many LoRA adapters one batch may hold
     context_per_slot: int | None = None  # the most tokens that one request may take of a shared KV pool
+    pool_tokens: int | None = None  # the size that was asked for the KV pool of all slots together
     # Each flag that bears on speed, with its value. Never a path or a key.
     flags: tuple[str, ...] = ()
     read: bool = False  # the command line was seen, so a flag that is absent here was not given

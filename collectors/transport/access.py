@@ -23,6 +23,7 @@ class Access:
     cert_key: str | None = None
     headers: tuple[Header, ...] = field(default=(), repr=False)
     metrics_path: str | None = None  # from the host's root if it starts with a slash, else below the address's prefix
+    may_scrape: bool = True  # if not, llama-server's /metrics is left to other scrapers
 
     def header(self, name: str) -> str | None:
         return next((value for given, value in self.headers if given.lower() == name.lower()), None)

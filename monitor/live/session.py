@@ -5,6 +5,7 @@ import itertools
 import math
 import queue
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,11 @@ _LONGEST_GRACE_S = 1.0
 _DISCOVER_EVERY_S = 3.0
 
 LocalHardware = Callable[[Callable[[], frozenset[int]]], Sequence[HardwareSource]]
+
+
+def unix_time_of(snapshots: Sequence[Snapshot]) -> float:
+    """Of a tick that has just been taken. The analysis took a while, and requests are dated from this."""
+    return time.time() - (now_s() - snapshots[0].time_s if snapshots else 0.0)
 
 
 class Listener(Protocol):

@@ -40,7 +40,8 @@ class Lines:
             notes[unseen] = unseen
         if snapshot.restarts:
             notes[f"restart {snapshot.restarts}"] = f"{snapshot.name} restarted or reloaded its model"
-        notes |= {problem: problem for problem in (*snapshot.hardware.problems, snapshot.bandwidth.suspect) if problem}
+        problems = (snapshot.side_effect, *snapshot.hardware.problems, snapshot.bandwidth.suspect)
+        notes |= {problem: problem for problem in problems if problem}
         for finding in snapshot.findings:
             notes[finding.id] = f"{finding.severity}: {finding.summary}" + (f" → {finding.fix}" if finding.fix else "")
         said = self._said.get(snapshot.name, set())

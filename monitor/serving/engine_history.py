@@ -38,6 +38,7 @@ class EngineHistory:
         self._polls = PollWindow()
         self._total, self._total_s = EngineDelta(), 0.0
         self._run_id: str | None = None
+        self._title: str | None = None
         self._heard_s: float | None = None
         self._time_s = 0.0
         self._patience_s = max(_LEAST_PATIENCE_S, 1.5 * interval_s)
@@ -70,12 +71,21 @@ class EngineHistory:
 
     def add(self, reading: EngineReading) -> EngineReading:
         """Returns the reading, with another status if its counters cannot be believed."""
+        if reading.replicas and reading.info:
+            self._notice_another_engine(reading.info.title, reading.time_s)
         if reading.replicas and self._is_partial(reading):
             reading = replace(reading, status="no_metrics", message=_PARTIAL, replicas=())
         self._take(reading)
         if reading.status == "ok" and self._jumps.show_several_servers(reading.time_s):
             return replace(reading, status="no_metrics", message=_SEVERAL)
         return reading
+
+    def _notice_another_engine(self, title: str, time_s: float) -> None:
+        """Its counters have nothing to do with those before, so they only give a new baseline."""
+        if self._title not in (None, title):
+            self._replicas, self._run_id = {}, None
+            self._count_restart(time_s)
+        self._title = title
 
     def _take(self, reading: EngineReading) -> None:
         heard_s, self._heard_s = self._heard_s, reading.time_s if reading.replicas or reading.in_long_batch else None

@@ -148,6 +148,7 @@ class Snapshot:
     name: str  # as the screen calls it
     status: Status
     message: str | None = None
+    side_effect: str | None = None  # what watching does to the server, and how to avoid it
     info: ServerInfo | None = None
     local: bool = False
     simulated: bool = False

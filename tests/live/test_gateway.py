@@ -133,7 +133,9 @@ def test_round_robin_under_run_is_named_and_passes_no_limit(vllm, nginx, earlier
         url = nginx("location / { proxy_pass http://pool; }", f"upstream pool {{ {pool} }}")
         load = "import sys, time, urllib.request as web\nfor _ in range(60): web.urlopen(sys.argv[1]); time.sleep(0.07)"
         limits = ("--fail-if", "ttft_mean > 10s", "--fail-if", "unchecked")
-        done = finished("run", url, "--json", "--interval", 0.2, *limits, "--", sys.executable, "-c", load, f"{url}/work")
+        done = finished(
+            "run", url, "--json", "--interval", 0.2, *limits, "--", sys.executable, "-c", load, f"{url}/work"
+        )
 
     assert "several servers" in done.stdout
     assert "several servers" in done.stderr

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from phasetop.collectors.discovery.command_line import merged_launch, read_launch
 from phasetop.collectors.engines.adapter import SERVER_FIGURES, Adapter, Connection, NotReady
+from phasetop.collectors.engines.catalog import NOTHING_LOADED, by_interest, only_embeds, real_name
 from phasetop.collectors.engines.llamacpp.counters import NO_TOTALS, LiveCounters
 from phasetop.collectors.engines.llamacpp.kv_pool import KvPool
 from phasetop.collectors.engines.llamacpp.replies import METRIC_NAMES, SlotState, Totals, read_slots, read_totals
@@ -22,6 +23,12 @@ from phasetop.collectors.transport.json_fields import field, objects, whole, wor
 METRICS_OFF = "llama-server's metrics are off. Start it with --metrics."
 _SLOTS_OFF = "It needs /slots. Start llama-server with --slots, and watch it directly."
 _TOO_OLD = "Not in this llama.cpp build. Upgrade to one from late 2026."
+_NO_CACHE_COUNT = "Not in this llama.cpp build's metrics. Give --proxy PORT to read it from the replies, or upgrade."
+_SPARED = "phasetop reads only /slots, as --no-scrape asks."
+_ZEROES_GAUGES = (
+    "Each scrape of this llama-server zeroes its two *_tokens_seconds gauges. If another scraper needs them, "
+    "give --no-scrape."
+)
 _ASLEEP = "The model is asleep, and phasetop leaves it so. The next request wakes it."
 
 
@@ -32,7 +39,8 @@ class LlamaCpp(Adapter):
     def __init__(self, connection: Connection, title: str) -> None:
         super().__init__(connection, title)
         self._reader = ExpositionReader(set(METRIC_NAMES.values()).__contains__, "llamacpp[:_]")
-        self._is_router = False
+        self._is_router = self._is_ik = False
+        self._may_scrape = connection.endpoint.access.may_scrape
         self._query = ""
         self._runs = 0
         self._start_run()
@@ -42,7 +50,7 @@ class LlamaCpp(Adapter):
         self._ledger, self._pool = LiveCounters(), KvPool()
         self._totals = NO_TOTALS
         self._states: tuple[SlotState, ...] | None = None
-        self._has_metrics = self._has_slots = True
+        self._has_metrics, self._has_slots = self._may_scrape, True
         self._has_served: set[str] = set()  # a route that has worked is not switched off, so it is asked again
         self._last: EngineReading | None = None
 
@@ -64,11 +72,13 @@ class LlamaCpp(Adapter):
             raise NotReady("no_metrics", "llama-server exposes no figures. Start it with --metrics --slots.")
         replica = self._ledger.advance(time_s, totals, states)
         self._pool.learn(states or (), self._launch())
+        self._is_ik |= any(state.is_ik for state in states or ())
+        lacks_metrics = self._may_scrape and not self._has_metrics
         self._last = EngineReading(
             time_s,
-            "ok" if self._has_metrics else "no_metrics",
-            None if self._has_metrics else METRICS_OFF,
-            self.info,
+            "no_metrics" if lacks_metrics else "ok",
+            METRICS_OFF if lacks_metrics else None,
+            replace(self.info, flavour="ik_llama") if self._is_ik else self.info,
             (self._pool.fill(replica, totals, states),),
             run_id=str(self._runs),
             quirks=self._quirks(),
@@ -90,15 +100,17 @@ class LlamaCpp(Adapter):
             raise NotReady("sleeping", _ASLEEP)
 
     def _follow_router(self, router_props: Any) -> Any:
-        listed = objects(self.served(self.get("/models")).json(), "data")
-        entries = {name: entry for entry in listed if (name := words(entry, "id"))}
+        listing = self.served(self.get("/models")).json()
+        entries = {name: entry for entry in objects(listing, "data") if (name := words(entry, "id"))}
         states = {name: words(entry, "status", "value") for name, entry in entries.items()}
         watched = self.info.model if self.info else None
-        loaded = sorted((name for name in states if states[name] == "loaded"), key=lambda name: name != watched)
-        name = self.choose(loaded)
+        loaded = by_interest((name for name in states if states[name] == "loaded"), watched)
+        wanted = self.connection.served_model and real_name(self.connection.served_model, listing)
+        writers = (name for name in loaded if not only_embeds(field(entries[name], "status", "args")))
+        name = next((each for each in loaded if each == wanted) if wanted else writers, None)
         if name is None:
             self.info = ServerInfo(self.engine, self.title, self.info.version if self.info else _build(router_props))
-            raise _nothing_loaded(states, self.connection.served_model)
+            raise _nothing_loaded(states, wanted)
         self._query = f"?model={quote(name, safe='')}&autoload=false"
         props = self.served(self.get("/props" + self._query)).json()
         if self.info is None or name != watched:
@@ -111,7 +123,8 @@ class LlamaCpp(Adapter):
         return props
 
     def _describe(self, listed: ServerInfo, props: Any) -> None:
-        self._has_metrics = self._has_slots = True
+        self._has_metrics, self._has_slots = self._may_scrape, True
+        self._is_ik = None not in (field(props, "system_prompt"), field(props, "model_name"))
         self.info = replace(
             listed,
             version=_build(props),
@@ -135,31 +148,29 @@ class LlamaCpp(Adapter):
         in_turn = self._has_metrics and (self._last is None or self._totals.cached_tokens is not None)
         routes = (("/metrics", self._has_metrics), ("/slots", self._has_slots))
         wanted = [path for path, on in routes if on or path in self._has_served]
-        replies = self._ask(wanted[:1] if in_turn else wanted or ["/metrics", "/slots"])
+        replies = self._ask(wanted[:1] if in_turn else wanted or ["/metrics"] * self._may_scrape + ["/slots"])
         totals = self._read_totals(replies.get("/metrics"))
         states = self._states
         if in_turn and "/slots" in wanted:
             worked = totals.running or (self._last is not None and totals.steps != self._totals.steps)
-            if worked or totals.cached_tokens is None:
+            # The first look tells the slots' old requests from new ones.
+            if worked or totals.cached_tokens is None or states is None:
                 replies |= self._ask(["/slots"])
             else:  # asking an idle server would keep it from sleeping
-                states = tuple(replace(state, busy=False) for state in states or self._unused_slots())
+                states = tuple(replace(state, busy=False) for state in states)
         if "/slots" in replies:
             states = read_slots(replies["/slots"].json())
             self._has_slots = replies["/slots"].status == 200
         self._has_served.update(path for path, reply in replies.items() if reply.status == 200)
         return max(reply.received_s for reply in replies.values()), totals, states
 
-    def _unused_slots(self) -> list[SlotState]:
-        assert self.info is not None
-        count = min(self.info.launch.slots or 1, 256)
-        return [SlotState(index, False, context_limit=self.info.context_limit, held=0) for index in range(count)]
-
     def _read_totals(self, reply: Reply | None) -> Totals:
         self._has_metrics = reply is not None and reply.status == 200
         if reply is None or not self._has_metrics:
             return NO_TOTALS
-        return read_totals(self.scrape(self._reader, reply, "/metrics"))
+        totals = read_totals(self.scrape(self._reader, reply, "/metrics"))
+        self._has_metrics = totals != NO_TOTALS  # else they are another program's
+        return totals if self._has_metrics else NO_TOTALS
 
     def _ask(self, paths: list[str]) -> dict[str, Reply]:
         replies = self.connection.endpoint.get_patiently([path + self._query for path in paths], self._is_alive)
@@ -174,9 +185,10 @@ class LlamaCpp(Adapter):
         return alive
 
     def _quirks(self) -> Quirks:
-        missing = dict.fromkeys(SERVER_FIGURES, METRICS_OFF) if not self._has_metrics else {}
+        why = METRICS_OFF if self._may_scrape else _SPARED
+        missing = {} if self._has_metrics else dict.fromkeys(SERVER_FIGURES, why)
         missing["kv_occupancy"] = _TOO_OLD if self._states else _SLOTS_OFF
-        missing["cache_hit_rate"] = _TOO_OLD
+        missing["cache_hit_rate"] = _NO_CACHE_COUNT
         estimated = {"ttft_mean_s", "prefill_share"}
         if not self._has_metrics:
             estimated |= {"steps_per_s", "prefill_tokens_per_s"}
@@ -186,7 +198,8 @@ class LlamaCpp(Adapter):
             estimated |= {"decode_tokens_per_s", "itl_mean_s"}
         if not self._pool.is_certain:
             estimated.add("kv_occupancy")
-        return Quirks(tuple(missing.items()), frozenset(estimated))
+        side_effect = None if self._totals.cached_tokens is None else _ZEROES_GAUGES
+        return Quirks(tuple(missing.items()), frozenset(estimated), side_effect=side_effect)
 
 
 def _build(props: Any) -> str | None:
@@ -203,4 +216,4 @@ def _nothing_loaded(states: dict[str, str | None], wanted: str | None) -> NotRea
         return NotReady("loading", "The router is loading a model. Figures appear when it is ready.")
     if "sleeping" in relevant:
         return NotReady("sleeping", _ASLEEP)
-    return NotReady("sleeping", "No model is loaded, and phasetop loads none. The next request does.")
+    return NotReady("sleeping", NOTHING_LOADED)

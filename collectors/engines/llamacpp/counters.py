@@ -81,7 +81,7 @@ class LiveCounters:
         first_look = self._time_s is None
         elapsed_s = 0.0 if self._time_s is None else max(time_s - self._time_s, 0.0)
         self.speculates |= any(state.speculative for state in states or ())
-        activity = self._tracker.advance(states or (), elapsed_s)
+        activity = self._tracker.advance(states or (), elapsed_s, self._risen(totals, "prompt_tokens") != 0)
         running = sum(state.busy for state in states) if states else totals.running or 0.0
         if first_look:
             self._arrivals_s.extend([time_s] * min(int(totals.waiting or 0), _LONGEST_QUEUE))

@@ -18,6 +18,7 @@ class KvPool:
     def __init__(self) -> None:
         self._shared = True
         self._seen_split = False
+        self._capped_pool: int | None = None
         self.is_certain = False
 
     def learn(self, states: Sequence[SlotState], launch: Launch) -> None:
@@ -28,6 +29,8 @@ class KvPool:
         kept = any(state.held and not state.busy and (state.task or 0) < newest for state in states)
         self._seen_split |= overfull or kept
         self.is_certain = launch.shared_kv_pool is not None or len(states) <= 1
+        # Under --kv-unified-per-slot a slot reports its cap, and without -c the pool is made to fit all the caps.
+        self._capped_pool = launch.context_per_slot and (launch.pool_tokens or limit * len(states))
         if launch.shared_kv_pool is not None:
             self._shared = launch.shared_kv_pool
         else:
@@ -35,7 +38,7 @@ class KvPool:
 
     def fill(self, replica: Replica, totals: Totals, states: Sequence[SlotState] | None) -> Replica:
         limits = [state.context_limit or 0 for state in states or ()]
-        pool = (max(limits, default=0) if self._shared else sum(limits)) or None
+        pool = self._capped_pool or (max(limits, default=0) if self._shared else sum(limits)) or None
         if states and pool and any(state.held is not None for state in states):
             held = sum(state.held or 0 for state in states if state.busy)
             return replace(replica, kv_occupancy=min(held / pool, 1.0), kv_pool_tokens=pool, context_tokens=held)

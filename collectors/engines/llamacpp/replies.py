@@ -17,6 +17,7 @@ class SlotState:
     remaining: int | None = None
     speculative: bool = False
     context_limit: int | None = None
+    is_ik: bool = False  # ik_llama.cpp's slot looks idle until the last batch of a prompt
     # Newer builds only:
     held: int | None = None  # every token in the slot: prompt so far, output and drafts
     computed: int | None = None
@@ -74,13 +75,14 @@ def _slot(index: int, entry: dict[str, Any]) -> SlotState:
     progress = field(entry, "next_token", 0) or field(entry, "next_token")
     return SlotState(
         index,
-        busy=entry.get("is_processing") is True or entry.get("state") == 1,  # ik_llama kept the older `state`
+        busy=entry.get("is_processing") is True or entry.get("state") == 1,
         task=whole(entry, "id_task"),
         decoded=whole(progress, "n_decoded") or 0,
         has_next=field(progress, "has_next_token") is not False,
         remaining=whole(progress, "n_remain"),
         speculative=entry.get("speculative") is True,
         context_limit=whole(entry, "n_ctx"),
+        is_ik="state" in entry and "is_processing" not in entry,
         held=whole(entry, "n_prompt_tokens"),
         computed=whole(entry, "n_prompt_tokens_processed"),
         cached=whole(entry, "n_prompt_tokens_cache"),

@@ -1,7 +1,7 @@
 """Follows each of llama-server's slots from poll to poll, and says what happened in between."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from phasetop.collectors.engines.llamacpp.replies import SlotState
@@ -47,13 +47,20 @@ class SlotTracker:
         self._requests: dict[int, _Request] = {}
         self._first_look = True
 
-    def advance(self, states: Sequence[SlotState], elapsed_s: float) -> Activity:
+    def advance(self, states: Sequence[SlotState], elapsed_s: float, may_have_prefilled: bool) -> Activity:
+        """`may_have_prefilled` is false where the metrics show that no prompt was finished in between."""
         activity = Activity()
+        states = states if may_have_prefilled else [self._unstarted(state) for state in states]
         for state in states:
             activity.slots.append(self._follow(state, elapsed_s, activity))
         self._states = {state.index: state for state in states}
         self._first_look = False
         return activity
+
+    def _unstarted(self, state: SlotState) -> SlotState:
+        """While ik_llama.cpp reads a long prompt, its slot looks like that of a new request that is already over."""
+        before = self._states.get(state.index)
+        return replace(state, task=before.task) if before and state.is_ik and not state.busy else state
 
     def _follow(self, state: SlotState, elapsed_s: float, activity: Activity) -> Slot:
         before, request = self._states.get(state.index), self._requests.pop(state.index, None)

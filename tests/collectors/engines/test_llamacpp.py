@@ -3,6 +3,7 @@ import pytest
 from bench import captures
 from phasetop.collectors.discovery.local_server import LocalServer
 from phasetop.collectors.readings.process import Launch, ServerProcess
+from phasetop.collectors.transport.access import Access
 from tests.servers import Watched, exposition, models
 
 PROPS = {"default_generation_settings": {"n_ctx": 1000}, "total_slots": 4, "model_path": "/m.gguf"}
@@ -107,7 +108,7 @@ def test_what_an_older_build_lacks_is_missing_with_the_way_to_get_it():
     snapshot = captures.play("llamacpp/parallel4")[10]
     assert (snapshot.kv_occupancy, snapshot.now.cache_hit_rate) == (None, None)
     assert "Upgrade" in snapshot.missing["kv_occupancy"]
-    assert "Upgrade" in snapshot.missing["cache_hit_rate"]
+    assert "--proxy" in snapshot.missing["cache_hit_rate"]
 
 
 def test_the_prompts_in_an_old_builds_slots_go_nowhere():
@@ -154,10 +155,49 @@ def test_a_sleeping_model_is_not_scraped():
     assert set(server.endpoint.asked) == {"/v1/models", "/props"}
 
 
-def test_an_idle_newer_build_is_not_asked_for_its_slots():
-    server = llama(metrics(0, prompt_tokens_cached_total=0), [])
-    assert server.tick().kv_occupancy == 0
-    assert "/slots" not in server.endpoint.asked
+def test_an_idle_newer_build_is_asked_for_its_slots_only_once():
+    server = llama(metrics(0, prompt_tokens_cached_total=0), [slot(0, busy=False, n_prompt_tokens=0)])
+    assert [server.tick().kv_occupancy for _ in range(3)] == [0] * 3
+    assert server.endpoint.asked.count("/slots") == 1
+
+
+def test_slots_that_were_used_before_attaching_are_no_requests():
+    def used(index):
+        return slot(0, task=index, busy=False, n_prompt_tokens=90, n_prompt_tokens_processed=80)
+
+    server = llama(metrics(0, prompt_tokens_cached_total=0), [used(index) for index in range(4)])
+    slots = [slot(3, task=9, n_prompt_tokens=603, n_prompt_tokens_processed=600), *map(used, (1, 2, 3))]
+    total = server.tick(slots=slots, metrics=metrics(prompt=600, prompt_s=6, prompt_tokens_cached_total=0)).total
+    assert (total.requests, total.ttft.mean_s) == (1, pytest.approx(6))
+
+
+@pytest.mark.parametrize(("pool_tokens", "occupancy"), [(None, 0.225), (2000, 0.45)])
+def test_a_cap_on_each_slot_is_not_the_size_of_the_shared_pool(pool_tokens, occupancy):
+    local = Local(shared_kv_pool=True, context_per_slot=1000, pool_tokens=pool_tokens)
+    server = llama(metrics(4), [slot(5, task=index, n_prompt_tokens=225) for index in range(4)], local=local)
+    assert server.first.kv_occupancy == pytest.approx(occupancy)
+
+
+def test_ik_llamas_slot_repeats_no_tokens_while_it_reads_a_long_prompt():
+    def ik_slot(task, state, decoded):
+        return [{"id_task": task, "state": state, "next_token": {"has_next_token": bool(state), "n_decoded": decoded}}]
+
+    server = llama(metrics(0, tokens=200, prompt=6000), ik_slot(1, 0, 200))
+    for _ in range(3):
+        server.tick(slots=ik_slot(2, 0, 200))
+    server.tick(slots=ik_slot(2, 1, 50), metrics=metrics(1, tokens=200, prompt=12000, prompt_s=6))
+    total = server.tick(slots=ik_slot(2, 0, 90), metrics=metrics(0, 290, 2, prompt=12000, prompt_s=6)).total
+    assert (total.generated_tokens, total.requests) == (90, 1)
+
+
+def test_it_says_that_a_scrape_zeroes_the_gauges_and_can_do_without():
+    assert "--no-scrape" in llama(metrics(prompt_tokens_cached_total=0), [slot(5)]).first.side_effect
+    server = Watched({"/v1/models": models("llamacpp"), "/props": PROPS, "/slots": [slot(5)]})
+    server.endpoint.access = Access(may_scrape=False)
+    server.tick()
+    snapshot = server.tick(slots=[slot(25)])
+    assert (snapshot.status, snapshot.now.decode_tokens_per_s, snapshot.side_effect) == ("ok", 20, None)
+    assert "/metrics" not in server.endpoint.asked
 
 
 def test_an_older_build_that_may_sleep_is_left_alone_until_it_works():

@@ -99,7 +99,10 @@ def test_an_http_proxy_carries_the_request_and_its_own_refusals_are_its_own(envi
         assert endpoint.get("/metrics").text == "a 1\n"
         refusals = [endpoint.refusal(endpoint.get(path)) for path in ("/login", "/unreachable")]
     assert asked[0][1]["Proxy-Authorization"].startswith("Basic ")
-    assert [(status, why.startswith("The proxy")) for status, why in refusals] == [("unauthorized", True), ("down", True)]
+    assert [(status, why.startswith("The proxy")) for status, why in refusals] == [
+        ("unauthorized", True),
+        ("down", True),
+    ]
 
 
 def test_a_socks_proxy_that_hangs_up_is_blamed(environment):
