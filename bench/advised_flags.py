@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from phasetop.monitor.diagnosis.advice_engines import BY_ENGINE
+from phasetop.monitor.diagnosis.advice_engines import BY_SERVER
 
 _SETTING = re.compile(r"(?<![\w-])--?[a-z][\w-]*|\b(?:VLLM|OLLAMA|HSA)_[A-Z_]+|\bnum_[a-z_]+|\buse_mmap")
 _LONGEST_PROGRAM_BYTES = 1 << 29
@@ -16,7 +16,7 @@ _LONGEST_PROGRAM_BYTES = 1 << 29
 
 def advised(engine: str) -> list[str]:
     """For its current version."""
-    texts = (f"{advice.short} {advice.fix}" for advice in BY_ENGINE[engine].values())
+    texts = (f"{advice.short} {advice.fix}" for advice in BY_SERVER[engine].values())
     return sorted({setting for text in texts for setting in _SETTING.findall(text)})
 
 

@@ -6,13 +6,14 @@ from phasetop.demo.traffic import Users
 
 _QUEUES = "queueing saturated saturated_decode saturated_four saturated_lockstep saturated_short saturated_uncached"
 _SOUND_VLLM = (
-    "client_abort closed_loop_big_batches conversation data_parallel long_prompts mixed open_loop restart "
+    "closed_loop_big_batches conversation data_parallel long_prompts mixed open_loop restart "
     "rust_frontend shared_prefix spec_decode steady_decode two_api_servers unrelated_documents"
 )
 _SOUND_LLAMACPP = "new-speculative old-b5649 parallel4 single-stream speculative-ngram stale-slot-in-prefill"
 
 CAPTURES: dict[str, str | None] = {
     **{f"vllm/{name}": "queueing" for name in _QUEUES.split()},
+    "vllm/client_abort": "abandoned_requests",
     "vllm/preemption": "kv_exhausted",
     "vllm/defeated_cache": "cache_defeated",
     "llamacpp/queue-parallel1": "queueing",

@@ -89,7 +89,7 @@ class EngineSettings:
 
     @property
     def launch(self) -> Launch:
-        return Launch(slots=self.slots, cpu_offload_bytes=self.cpu_offload_bytes or None)
+        return Launch(slots=self.slots, cpu_offload_bytes=self.cpu_offload_bytes or None, read=True)
 
     @property
     def longest_request_tokens(self) -> int:

@@ -21,6 +21,7 @@ from phasetop.monitor.output.doctor_markdown import markdown_report
 from phasetop.monitor.snapshot.server import Snapshot
 
 DEFAULT_DURATION_S = 15.0
+LONGEST_S = 135.0  # while something is suspect: long enough for a hang behind what may be a prompt
 _LEAST_TICKS = 4  # so that a finding can be confirmed, however short the visit
 _SHORTEST_INTERVAL_S = 0.5
 _INTERRUPTED = 130
@@ -31,8 +32,9 @@ _BLIND_NOTE = "Add --probe to have it timed."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        f"It watches for {DEFAULT_DURATION_S:g} s, or --duration. Exit status: 0 no warning; 1 a warning, a failed "
-        f"probe,\nor a server that went down; 3 no server answered.\n\n{parser.epilog or ''}"
+        f"It watches for {DEFAULT_DURATION_S:g} s, and up to {LONGEST_S:g} s while something is suspect. --duration "
+        "fixes the time.\nExit status: 0 no warning; 1 a warning, a failed probe, or a server that went down; "
+        f"3 no server answered.\n\n{parser.epilog or ''}"
     )
     parser.add_argument("--probe", action="store_true", help="supply the load: send one stream of calibrated prompts")
     parser.add_argument("--load", action="store_true", help="let the probe load or wake the model")
@@ -59,7 +61,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
                 print_json(report_json(Report(visit.summary(), 0.0, idle=False), time.time()))
             raise NoServer(first.message)
         try:
-            _watch(session, ticks, visit, duration_s, load)
+            _watch(session, ticks, visit, (duration_s, settings.duration or LONGEST_S), load)
         except KeyboardInterrupt:
             interrupted = True
         finally:
@@ -79,18 +81,30 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def _watch(
-    session: Session, ticks: Iterator[Snapshot], visit: DiagnosisSummary, duration_s: float, load: OwnLoad | None
+    session: Session,
+    ticks: Iterator[Snapshot],
+    visit: DiagnosisSummary,
+    durations_s: tuple[float, float],
+    load: OwnLoad | None,
 ) -> None:
+    """It lasts the first duration, and up to the second while something is suspect."""
+    usual_s, longest_s = durations_s
     with ProgressBar() as bar:
         bar.show(0.0, "watching")
         for snapshot in ticks:
             visit.add(snapshot)
             probing = load is not None and load.keep_up(snapshot)
+            duration_s = longest_s if visit.is_unsettled else usual_s
             over = visit.watched_s >= duration_s - session.interval_s / 2
             if not probing and (over or (load is not None and load.failure and visit.was_idle)):
                 return
-            doing = snapshot.findings[0].summary if snapshot.findings else "probing" if probing else "watching"
-            bar.show(visit.watched_s / duration_s, doing)
+            if visit.watched_s > usual_s and not probing:
+                bar.show(
+                    visit.watched_s / longest_s, f"staying to be sure (Ctrl-C ends it): {snapshot.diagnosis.headline}"
+                )
+            else:
+                doing = snapshot.findings[0].summary if snapshot.findings else "probing" if probing else "watching"
+                bar.show(visit.watched_s / usual_s, doing)
 
 
 def _next_step(snapshot: Snapshot, was_idle: bool) -> str | None:
@@ -106,12 +120,15 @@ def _report(visit: DiagnosisSummary, load: OwnLoad | None, with_failure: bool) -
     if load and load.failure and snapshot.diagnosis.kind in ("no_figures", "idle"):
         snapshot = replace(
             snapshot,
-            diagnosis=replace(snapshot.diagnosis, verdict="The probe failed: no verdict on speed", kind="probe_failed"),
+            diagnosis=replace(
+                snapshot.diagnosis, headline="The probe failed: no verdict on speed", kind="probe_failed"
+            ),
         )
     notes = [
         load.failure if load and with_failure else None,
         load.note if load else _next_step(snapshot, visit.was_idle),
         snapshot.message if snapshot.message != snapshot.diagnosis.verdict else None,
+        snapshot.side_effect,
         *snapshot.hardware.problems,
         visit.suspect and f"The bandwidth comes out over the ceiling: {visit.suspect}",
     ]

@@ -59,6 +59,7 @@ _VLLM = Kind(
     listens_at_once=False,
     settings=engine_flags.VLLM,
     config_from="--config",
+    defaults={"least_default_slots": 128},
     environment_defaults={"rocm_aiter": False},
 )
 

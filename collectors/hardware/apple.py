@@ -68,6 +68,7 @@ class AppleSource:
             memory_used_bytes=_number(registry, "In use system memory"),
             memory_total_bytes=memory_bytes,
             memory_is_shared=True,
+            built_for_models=True,
             hardware_class="Apple Max/Ultra" if name.endswith(("Max", "Ultra")) else "Apple base/Pro",
             slowdown_reasons=None if reasons is None else frozenset(reasons),
             slowdown_missing="macOS gave no thermal level" if reasons is None else None,

@@ -61,4 +61,5 @@ class DrmSource:
                 processes.append(DeviceProcess(pid, sum(known) if known and not rocm else None))
             elif client.complete and not rocm:
                 absent.add(pid)
-        return replace(reading, processes=tuple(processes) if clients else None, absent_pids=frozenset(absent))
+        listed = tuple(processes) if clients else None
+        return replace(reading, processes=listed, lists_only_servers=True, absent_pids=frozenset(absent))

@@ -8,15 +8,17 @@ from pathlib import Path
 
 import psutil
 
+from phasetop.collectors.hardware.busy_programs import BusyPrograms
 from phasetop.collectors.hardware.counters import Rates, scaled
 from phasetop.collectors.hardware.cpu import CpuSensors, cpu_name
 from phasetop.collectors.hardware.kernel_files import list_folder, read_bytes
 from phasetop.collectors.hardware.memory_modules import rated_bandwidth
-from phasetop.collectors.hardware.process_load import ProcessWatch
+from phasetop.collectors.hardware.process_load import PortableWatch, ProcessWatch
 from phasetop.collectors.hardware.ram_speed import remembered_speed
 from phasetop.collectors.readings.hardware import HardwareReading, HostReading, ProcessLoad
 
 _CEILING_EVERY_S = 10.0  # so that a measurement made in another terminal shows up
+_CONTENDED_CORES = 0.3  # that the servers wait for
 _SWAPPED_IN = re.compile(rb"\npswpin (\d+)")
 _REREAD = re.compile(rb"\nworkingset_refault(?:_file)? (\d+)")
 _STALLED_US = re.compile(rb"some .*total=(\d+)")
@@ -28,7 +30,8 @@ class HostSource:
     def __init__(self, server_pids: Callable[[], frozenset[int]], root: Path = Path("/")) -> None:
         self._server_pids, self._root = server_pids, root
         self._rates = Rates()
-        self._watches: dict[int, ProcessWatch] = {}
+        self._watches: dict[int, ProcessWatch | PortableWatch] = {}
+        self._busy_programs = BusyPrograms()
         self._ceiling: tuple[float, str] | None = None
         self._ceiling_due_s = float("-inf")
 
@@ -42,6 +45,8 @@ class HostSource:
         memory = psutil.virtual_memory()
         temperature_c, margin_c = self._sensors.temperature_and_margin()
         name, cores, physical_cores, numa_nodes = self._layout
+        servers = self._servers(time_s)
+        is_contended = sum(each.waiting_cores or 0.0 for each in servers) >= _CONTENDED_CORES
         host = HostReading(
             name=name,
             cores=cores,
@@ -60,7 +65,8 @@ class HostSource:
             swap_in_bytes_per_s=scaled(rates.get("swapped_in"), mmap.PAGESIZE),
             reread_bytes_per_s=scaled(rates.get("reread"), mmap.PAGESIZE),
             memory_stall_share=scaled(rates.get("stalled_us"), 1e-6),
-            servers=self._servers(time_s),
+            servers=servers,
+            busy_programs=self._busy_programs.read(time_s, self._watches.keys(), is_contended),
         )
         return HardwareReading(self.name, time_s, host=host)
 
@@ -90,8 +96,11 @@ class HostSource:
 
     def _servers(self, time_s: float) -> tuple[ProcessLoad, ...]:
         pids = sorted(self._server_pids())
-        self._watches = {pid: self._watches.get(pid) or ProcessWatch(self._root, pid) for pid in pids}
+        self._watches = {pid: self._watches.get(pid) or self._watch(pid) for pid in pids}
         return tuple(load for watch in self._watches.values() if (load := watch.read(time_s)))
+
+    def _watch(self, pid: int) -> ProcessWatch | PortableWatch:
+        return ProcessWatch(self._root, pid) if (self._root / "proc").is_dir() else PortableWatch(pid)
 
 
 def _find(pattern: re.Pattern[bytes], text: bytes | None) -> int | None:

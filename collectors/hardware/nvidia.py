@@ -6,16 +6,20 @@ import math
 import re
 import sys
 from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 
+from phasetop.collectors.hardware.inventory import nvidia_slots, unread_nvidia
 from phasetop.collectors.hardware.nvidia_card import NvidiaCard
 from phasetop.collectors.hardware.nvml_calls import NO_PERMISSION, Calls, GpuGone
 from phasetop.collectors.plain_text import plain_text
-from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading
+from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading, UnreadGpu
 
 _DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND, _VERSION_MISMATCH = 9, 12, 18
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 5.0, 120.0
 _MOST_CARDS = 64
+_LOAD_BYTES = 256 << 20  # more than a desktop leaves on a card that it does not use
+_REST_S = 30.0  # a laptop's GPU powers down some seconds after its last user has let go
 _START_PROBLEMS = {
     _DRIVER_NOT_LOADED: None,
     _LIBRARY_NOT_FOUND: None,
@@ -30,7 +34,11 @@ _START_PROBLEMS = {
 class NvidiaSource:
     name = "NVIDIA driver"
 
-    def __init__(self, *, gpu_counters: bool = True) -> None:
+    def __init__(self, *, gpu_counters: bool = True, root: Path = Path("/")) -> None:
+        self._root, self._slots = root, nvidia_slots(root)
+        self._unread: tuple[UnreadGpu, ...] = ()
+        self._resting: tuple[DeviceReading, ...] = ()  # the cards as they are reported while they are left alone
+        self._has_slept = False
         self._gpu_counters = gpu_counters
         self._nvml: ModuleType | None = None  # set while the library is initialised
         self._cards: dict[int, NvidiaCard] = {}
@@ -39,6 +47,8 @@ class NvidiaSource:
         self._retry_s = _FIRST_RETRY_S
 
     def read(self, time_s: float) -> HardwareReading:
+        if self._should_leave_alone(time_s):
+            return HardwareReading(self.name, time_s, self._resting)
         if time_s >= self._start_due_s:
             self._start_due_s = math.inf
             self._stop()
@@ -51,10 +61,30 @@ class NvidiaSource:
                 self._lose(index, gone, time_s)
         if devices and not self._problems:
             self._retry_s = _FIRST_RETRY_S
-        return HardwareReading(self.name, time_s, tuple(devices), problem=" ".join(self._problems) or None)
+        if devices and all(map(self._could_sleep, devices)):
+            self._stop()
+            self._resting, self._start_due_s = tuple(map(_at_rest, devices)), time_s + _REST_S
+        problem = " ".join(self._problems) or None
+        return HardwareReading(self.name, time_s, tuple(devices), problem=problem, unread=self._unread)
+
+    def _should_leave_alone(self, time_s: float) -> bool:
+        """Any call wakes a laptop's GPU and keeps it awake, which costs some 10 W."""
+        if self._slots and all(slot.is_asleep and slot.driver == "nvidia" for slot in self._slots):
+            self._resting = self._resting or (_at_rest(DeviceReading("nvidia-0", 0, "NVIDIA GPU")),)
+            self._has_slept = True
+            return True
+        if self._has_slept:  # something else has woken it
+            self._has_slept, self._start_due_s = False, time_s
+        return bool(self._resting) and time_s < self._start_due_s
+
+    def _could_sleep(self, device: DeviceReading) -> bool:
+        is_unused = device.processes is not None and not device.busy_share and not _has_a_load(device)
+        return device.is_laptop and is_unused and any(slot.may_sleep for slot in self._slots)
 
     def _start(self, time_s: float) -> None:
+        self._resting = self._unread = ()
         if not _library_may_exist():
+            self._unread = unread_nvidia(self._root, driver_is_missing=False)
             return
         nvml = importlib.import_module("pynvml")
         try:
@@ -65,6 +95,8 @@ class NvidiaSource:
             other = f"The NVIDIA driver cannot be read ({_describe(error)}). See what nvidia-smi says."
             if problem := _START_PROBLEMS.get(error.value, other):
                 self._problems.append(problem)
+            else:
+                self._unread = unread_nvidia(self._root, error.value == _DRIVER_NOT_LOADED)
             self._retry_later(time_s)
             return
         for index in range(min(count, _MOST_CARDS)):
@@ -102,6 +134,25 @@ class NvidiaSource:
             with suppress(self._nvml.NVMLError):
                 self._nvml.nvmlShutdown()
         self._nvml, self._cards, self._problems = None, {}, []
+
+
+def _has_a_load(device: DeviceReading) -> bool:
+    return any(each.computes or (each.memory_bytes or 0) >= _LOAD_BYTES for each in device.processes or ())
+
+
+def _at_rest(device: DeviceReading) -> DeviceReading:
+    """Only what never changes."""
+    return DeviceReading(
+        device.key,
+        device.index,
+        device.name,
+        memory_total_bytes=device.memory_total_bytes,
+        ceiling_bytes_per_s=device.ceiling_bytes_per_s,
+        ceiling_source=device.ceiling_source,
+        hardware_class=device.hardware_class,
+        slowdown_missing="the GPU is left to sleep",
+        asleep=True,
+    )
 
 
 def _library_may_exist() -> bool:

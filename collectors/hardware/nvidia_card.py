@@ -1,5 +1,6 @@
 """Everything that NVML says about one card."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,8 @@ from phasetop.collectors.readings.hardware import DeviceProcess, DeviceReading, 
 
 _SLOW_EVERY_S = 5.0  # a process list takes milliseconds and holds the driver's lock
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
-_SLOWDOWN_THRESHOLD, _MAX_OPERATING_THRESHOLD = 1, 3
+_SLOWDOWN_THRESHOLD, _MAX_OPERATING_THRESHOLD, _TARGET_THRESHOLD = 1, 3, 5
+_LAPTOP = re.compile(r"Laptop|Max-Q|Mobile|\bMX ?\d")
 _BATTERY = 1
 _NO_INSTANCE = 0xFFFFFFFF
 _MEMORY_TEMPERATURE_FIELD = 82
@@ -67,6 +69,7 @@ class NvidiaCard:
         temperature_c = calls.first(("TemperatureV", 0), ("Temperature", 0))
         fields = calls.fields((_MEMORY_TEMPERATURE_FIELD, *(_TIMER_FIELDS if self._has_timer_fields else ())))
         reasons = reasons_in(calls.first(("CurrentClocksEventReasons",), ("CurrentClocksThrottleReasons",)))
+        limits = calls.constant("PowerManagementLimitConstraints")
         return DeviceReading(
             key=self._key,
             index=self._index,
@@ -84,7 +87,11 @@ class NvidiaCard:
             power_watts=_watts(calls.get("PowerUsage")),
             power_limit_watts=_watts(calls.first(("EnforcedPowerLimit",), ("PowerManagementLimit",))),
             default_power_limit_watts=_watts(calls.constant("PowerManagementDefaultLimit")),
+            max_power_limit_watts=_watts(limits[1]) if limits else None,
             on_battery=self._on_battery,
+            is_laptop=bool(_LAPTOP.search(self._name)),
+            built_for_models=memory.is_shared,
+            target_temperature_c=self._threshold_c(_TARGET_THRESHOLD),
             temperature_c=temperature_c,
             temperature_margin_c=self._margin_c(temperature_c),
             memory_temperature_c=fields.get(_MEMORY_TEMPERATURE_FIELD) or None,
@@ -140,15 +147,18 @@ class NvidiaCard:
         return "NVIDIA HBM" if bus_bits >= _LEAST_HBM_BUS_BITS else "NVIDIA GDDR"
 
     def _margin_c(self, temperature_c: float | None) -> float | None:
-        calls = self._calls
-        margin_c: float | None = calls.get("MarginTemperature")
-        if margin_c is not None:
-            return margin_c
-        for threshold in (_MAX_OPERATING_THRESHOLD, _SLOWDOWN_THRESHOLD):
-            # Cards that keep their thresholds on the margin scale answer with 0, or a negative number read unsigned.
-            if 40 < (limit_c := calls.constant("TemperatureThreshold", threshold) or 0) < 150:
-                return difference(limit_c, temperature_c)
-        return None
+        """A GeForce card lowers its clock to stay at its target, long before the limit that its margin counts to."""
+        margin_c: float | None = self._calls.get("MarginTemperature")
+        if margin_c is None:
+            limit_c = self._threshold_c(_MAX_OPERATING_THRESHOLD) or self._threshold_c(_SLOWDOWN_THRESHOLD)
+            margin_c = difference(limit_c, temperature_c)
+        margins_c = (margin_c, difference(self._threshold_c(_TARGET_THRESHOLD), temperature_c))
+        return min((each for each in margins_c if each is not None), default=None)
+
+    def _threshold_c(self, which: int) -> float | None:
+        # Cards that keep their thresholds on the margin scale answer with 0, or a negative number read unsigned.
+        limit_c: float = self._calls.constant("TemperatureThreshold", which) or 0
+        return limit_c if 40 < limit_c < 150 else None
 
     def _slowed_seconds(self, fields: dict[int, float]) -> dict[str, float | None]:
         if timers := {reason: fields[field] for field, reason in _TIMER_FIELDS.items() if field in fields}:
@@ -175,13 +185,15 @@ class NvidiaCard:
         if all(entries is None for entries, _, _ in lists):
             return None
         found = [_process(entry, computes, number) for entries, computes, number in lists for entry in entries or ()]
-        return tuple({process.pid: process for process in found}.values())
+        # Windows lists every desktop program under both, and gives no memory for any.
+        desktop = {each.pid for each in found if not each.computes and each.memory_bytes is None}
+        return tuple({each.pid: each for each in found if not (each.computes and each.pid in desktop)}.values())
 
 
 def _process(entry: Any, computes: bool, partition: int | None) -> DeviceProcess:
     try:
         name = plain_text(psutil.Process(entry.pid).name(), 40)
-    except (psutil.Error, OverflowError):
+    except (psutil.Error, OSError, OverflowError, ValueError):
         name = None
     if partition is None and entry.gpuInstanceId != _NO_INSTANCE:
         partition = entry.gpuInstanceId

@@ -28,9 +28,11 @@ def local_sources(
 
         return (AppleSource(), HostSource(server_pids))
     from phasetop.collectors.hardware.drm import DrmSource
+    from phasetop.collectors.hardware.inventory import WindowsAdapters
     from phasetop.collectors.hardware.nvidia import NvidiaSource
 
-    return (NvidiaSource(gpu_counters=gpu_counters), DrmSource(server_pids), HostSource(server_pids))
+    others = WindowsAdapters() if sys.platform == "win32" else DrmSource(server_pids)
+    return (NvidiaSource(gpu_counters=gpu_counters), others, HostSource(server_pids))
 
 
 def read_once(sources: Sequence[HardwareSource] | None = None, timeout_s: float = 8.0) -> tuple[HardwareReading, ...]:

@@ -5,8 +5,6 @@ from typing import Literal
 
 from phasetop.collectors.readings.process import Launch, ServerProcess
 
-ENGINE_NAMES = ("vllm", "sglang", "llamacpp", "ollama", "tgi", "trtllm", "lmdeploy", "openai")
-
 Status = Literal["ok", "loading", "sleeping", "stale", "down", "unauthorized", "no_metrics"]
 # Why requests wait although a slot is free:
 #   kv_reserved  the free KV is promised to the running requests, for the output that their `max_tokens` allows
@@ -104,7 +102,7 @@ class Replica:
 class ServerInfo:
     """What is read once, and again after a restart."""
 
-    engine: str  # one of ENGINE_NAMES
+    engine: str  # as in the table of servers
     title: str  # as its makers write it
     version: str | None = None
     model: str | None = None  # the id that requests use

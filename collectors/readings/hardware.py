@@ -28,7 +28,6 @@ class DeviceProcess:
     name: str | None = None  # None when no such pid is visible from here, as across a container's wall
     computes: bool = True  # False for one that only draws, such as the desktop
     partition: int | None = None
-    busy_share: float | None = None  # of the device's time, where the driver tells it for each process
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +86,7 @@ class DeviceReading:
     spilled_bytes: int | None = None  # system RAM in use by a card that has memory of its own
     link: PcieLink | None = None
     processes: tuple[DeviceProcess, ...] | None = None  # may be incomplete, so an empty list does not mean idle
+    lists_only_servers: bool = False  # `processes` says nothing of other programs
     absent_pids: frozenset[int] = frozenset()  # server processes that were seen not to have it open
     partitions: tuple[Partition, ...] = ()
     asleep: bool = False  # powered down, and left unread so as not to wake it
@@ -101,11 +101,10 @@ class UnreadGpu:
     """A GPU that is in the machine and cannot be read."""
 
     name: str
-    # With the first two no engine can use the GPU either. With "no_reader" it works, out of phasetop's sight.
-    cause: Literal["driver_not_loaded", "no_library", "no_reader"]
+    # With the first no engine can use the GPU either. With the second it works, out of phasetop's sight.
+    cause: Literal["driver_not_loaded", "no_reader"]
     why: str  # a sentence
     fix: str  # a sentence or two
-    spec: DeviceSpec | None = None
     integrated: bool = False  # the display chip of a PC's processor
     seen: bool = True  # False where only its software was found, so the machine may have no such card
 

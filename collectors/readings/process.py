@@ -20,6 +20,7 @@ class Launch:
     value_type: str | None = None
     threads: int | None = None
     slots: int | None = None
+    least_default_slots: int | None = None  # the fewest that the engine chooses by itself
     shared_kv_pool: bool | None = None
     sleeps_when_idle: bool = False
     eager: bool = False  # decode runs without CUDA graphs

@@ -1,30 +1,46 @@
-"""Picks the advice for a finding by the server's engine and version."""
+"""What to change: the form of a piece of advice, and the choice of an engine's own by its version."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 from phasetop.collectors.readings.engine import ServerInfo
 
+# Sentences that the rules' advice and the engines' share.
+MOVE_CHANGING_TEXT = (
+    "In the client, move whatever changes between turns (a clock, a counter, a checksum) to the end of the prompt."
+)
+DRIVER_SPILL = (
+    'On Windows with NVIDIA, set "Prefer No Sysmem Fallback" in the control panel. '
+    "On Radeon with Vulkan, set RADV_PERFTEST=nogttspill."
+)
+STOP_THE_RIVAL = "Stop {rival}, or move it to other cores."
+FEWER_BYTES = "Only fewer bytes for each token will help: a smaller quant or a mixture-of-experts model."
 
-def advise(key: str, info: ServerInfo | None, values: Mapping[str, object]) -> tuple[str, str]:
-    """A few words for the top line, and the whole fix."""
-    short, fix = _find(key, info.engine if info else "", info.version if info else None)
-    return short.format_map(values), fix.format_map(values)
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    short: str  # a few words, for the top line
+    fix: str
+    since: tuple[int, ...] = ()  # the first version known to have these settings
+    older: "Advice | None" = None  # for versions before that; with none, they get the rule's own advice
+
+
+def engines_advice(key: str, info: ServerInfo | None) -> Advice | None:
+    """`key` is a rule's id, with its cause after a dot. A fork or a manager never gets its relative's flags."""
+    return _find(key, info.flavour or info.engine, info.version) if info else None
 
 
 @lru_cache(maxsize=256)
-def _find(key: str, engine: str, version: str | None) -> tuple[str, str]:
+def _find(key: str, server: str, version: str | None) -> Advice | None:
     # Imported at the first finding, so that the tables are no part of the start-up.
-    from phasetop.monitor.diagnosis.advice_engines import BY_ENGINE
-    from phasetop.monitor.diagnosis.advice_table import COMMON
+    from phasetop.monitor.diagnosis.advice_engines import BY_SERVER
 
-    advice = BY_ENGINE.get(engine, {}).get(key)
+    advice = BY_SERVER.get(server, {}).get(key)
     number = _version_number(version)
     while advice is not None and number is not None and number < advice.since:
         advice = advice.older
-    advice = advice or COMMON[key]
-    return advice.short, advice.fix
+    return advice
 
 
 def _version_number(version: str | None) -> tuple[int, ...] | None:

@@ -1,8 +1,9 @@
 """What to change, in each engine's own settings. `bench/advised_flags.py` checks that they exist."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from phasetop.monitor.diagnosis.advice_table import (
+from phasetop.monitor.diagnosis.advice import (
     DRIVER_SPILL,
     FEWER_BYTES,
     MOVE_CHANGING_TEXT,
@@ -26,6 +27,12 @@ _PIPELINE = Advice(
 
 _VLLM = {
     "queueing": Advice("raise --max-num-seqs", "Start it with --max-num-seqs {slots}."),
+    "held_in_queue.lora": Advice(
+        "raise --max-loras", "Start it with --max-loras {adapters}, or as many as are in use."
+    ),
+    "cache_defeated.evicted": Advice(
+        "enlarge the pool", "The prompt did not change. Double the pool that holds the cache with --kv-cache-dtype fp8."
+    ),
     "kv_exhausted": Advice(
         "--kv-cache-dtype fp8",
         "Double the pool with --kv-cache-dtype fp8, or admit fewer with --max-num-seqs {slots}. "
@@ -64,9 +71,23 @@ _VLLM = {
 }
 
 _SGLANG = {
-    "queueing": Advice(
-        "raise its limit",
-        "Start it with --max-running-requests {slots}. A hybrid model is also capped by --max-mamba-cache-size.",
+    "queueing": Advice("raise its limit", "Start it with --max-running-requests {slots}."),
+    "queueing.capped": Advice(
+        "give it more memory",
+        "A higher --max-running-requests would be capped too. Raise --mem-fraction-static, and for a hybrid model "
+        "--max-mamba-cache-size.",
+    ),
+    "held_in_queue.lora": Advice("allow more adapters", "Start it with --max-loras-per-batch {adapters}."),
+    "kv_exhausted.reserved": Advice(
+        "lower max_tokens",
+        "In the clients, lower max_tokens to what a reply needs. Or start it with --schedule-conservativeness 0.3, "
+        "which reserves less and may preempt.",
+    ),
+    "eager_mode.large_batch": Advice(
+        "capture larger graphs",
+        "Start it with --cuda-graph-max-bs-decode {batch}. The graphs take some memory from the KV pool.",
+        since=(1, 0),
+        older=Advice("capture larger graphs", "Start it with --cuda-graph-max-bs {batch}."),
     ),
     "kv_exhausted": Advice(
         "use 8-bit KV",
@@ -116,6 +137,14 @@ _LLAMACPP = {
         since=(9222,),
     ),
     "cache_defeated.off": Advice("turn it on", "Remove --no-cache-prompt."),
+    "cache_defeated.evicted": Advice(
+        "-np {slots}, or --cache-ram",
+        "The prompt did not change. Give each chat a slot with -np {slots}, or keep idle chats in RAM with a larger "
+        "--cache-ram (MiB).",
+        since=(9222,),
+        older=Advice("use -np {slots}", "The prompt did not change. Give each chat a slot with -np {slots}."),
+    ),
+    "prompt_truncated": Advice("raise -c", "Start it with a -c that gives each slot {context} tokens or more."),
     "gpu_unused": Advice(
         "check the build", "Run llama-server --list-devices. If the GPU is not listed, install the build for it."
     ),
@@ -155,7 +184,28 @@ _LLAMACPP = {
     "at_ceiling": Advice("try a smaller quant", FEWER_BYTES + " Or speculate, with --spec-type.", since=(9222,)),
 }
 
+# ik_llama.cpp has only these of llama-server's settings.
+_IK_LLAMA = {
+    key: replace(_LLAMACPP[key], since=())
+    for key in (
+        "queueing kv_exhausted prefill_stalls_decode cache_defeated.evicted prompt_truncated gpu_unused.by_flag "
+        "cpu_offload cpu_offload.by_flag cpu_offload.experts cpu_offload.kv vram_spill thread_count "
+        "cpu_contention.threads paging slow_gpu_link slow_kernels.kv hidden_thinking"
+    ).split()
+}
+
+# llama-swap takes none of these flags itself, and may start any engine.
+_IN_THE_CONFIG = "In llama-swap's config, change the model's cmd. If that runs llama-server: "
+_LLAMA_SWAP = {
+    **{key: Advice("change its cmd", _IN_THE_CONFIG + advice.fix) for key, advice in _IK_LLAMA.items()},
+    "reloading.idle": Advice("set its ttl to 0", "In llama-swap's config, set the model's ttl, and globalTTL, to 0."),
+    "reloading.swap": Advice(
+        "keep both loaded", "If both models fit, put them into one group with swap: false in llama-swap's config."
+    ),
+}
+
 _IN_THE_SERVICE = " Set them in the service's environment, not the shell's."
+_KEEP_ALIVE = "Set OLLAMA_KEEP_ALIVE=-1 in the service's environment, and remove any keep_alive from the requests."
 _OLLAMA_KV = "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0"
 _OLLAMA_ROOM = f"Make room with OLLAMA_CONTEXT_LENGTH={{context}} OLLAMA_NUM_PARALLEL=1 {_OLLAMA_KV}." + _IN_THE_SERVICE
 _OLLAMA = {
@@ -179,9 +229,20 @@ _OLLAMA = {
     "vram_spill": Advice("lower num_ctx", _OLLAMA_ROOM + " " + DRIVER_SPILL),
     "thread_count": Advice("num_thread {threads}", "Put PARAMETER num_thread {threads} in the Modelfile."),
     "reloading": Advice(
-        "match num_ctx", "Make every client send the same num_ctx, num_batch, num_gpu, num_thread and use_mmap."
+        "keep it loaded",
+        _KEEP_ALIVE + " Make every client send the same num_batch, num_gpu, num_thread and use_mmap.",
     ),
-    "reloading.idle": Advice("OLLAMA_KEEP_ALIVE=-1", "Set OLLAMA_KEEP_ALIVE=-1 in the service's environment."),
+    "reloading.settings": Advice("match num_ctx", "Make every client send the same num_ctx."),
+    "reloading.idle": Advice("OLLAMA_KEEP_ALIVE=-1", _KEEP_ALIVE),
+    "cache_defeated.evicted": Advice(
+        "OLLAMA_NUM_PARALLEL={slots}",
+        "The prompt did not change. Give each chat a slot: OLLAMA_NUM_PARALLEL={slots} in the service's environment.",
+    ),
+    "prompt_truncated": Advice(
+        "num_ctx {context}",
+        "Set OLLAMA_CONTEXT_LENGTH={context} in the service's environment. A num_ctx in the request or the Modelfile "
+        "overrides it, so raise that too.",
+    ),
     "reloading.swap": Advice(
         "keep both loaded", "Raise OLLAMA_MAX_LOADED_MODELS if both models fit, or use one for every task."
     ),
@@ -214,11 +275,27 @@ _TRTLLM = {
     ),
 }
 
-BY_ENGINE: Mapping[str, Mapping[str, Advice]] = {
+_MLX_LM = {
+    "queueing": Advice(
+        "raise its limit",
+        "Start it with --decode-concurrency {slots}. With --draft-model or a seed, it runs one at a time.",
+    ),
+    "prefill_stalls_decode": Advice("cap its chunks", "Start it with --prefill-step-size {chunk}."),
+    "cache_defeated.evicted": Advice("enlarge the cache", "The prompt did not change. Raise --prompt-cache-size."),
+}
+
+_TRANSFORMERS = {"queueing": Advice("--continuous-batching", "Start it with --continuous-batching.")}
+
+# By the name of the server's row in the table of servers.
+BY_SERVER: Mapping[str, Mapping[str, Advice]] = {
     "vllm": _VLLM,
     "sglang": _SGLANG,
     "llamacpp": _LLAMACPP,
+    "ik_llama": _IK_LLAMA,
+    "llama-swap": _LLAMA_SWAP,
     "ollama": _OLLAMA,
+    "mlx-lm": _MLX_LM,
+    "transformers": _TRANSFORMERS,
     "lmdeploy": _LMDEPLOY,
     "tgi": _TGI,
     "trtllm": _TRTLLM,

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from phasetop.monitor.diagnosis.rule import Rule
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.snapshot.findings import Finding
 
@@ -21,6 +22,11 @@ def is_worse(finding: Finding, than: Finding) -> bool:
 
 def is_good_news(finding: Finding) -> bool:
     return _PLACES[finding.id][1].good_news
+
+
+def may_be_hidden(rule: Rule, findings: Iterable[Finding]) -> bool:
+    """Whether a fault accounts for the rule's signs. Then the rule may hold unseen, and is not ruled out."""
+    return any(each.id in rule.hidden_by and each.severity != "info" for each in findings)
 
 
 def is_superseded(finding: Finding, faults: Collection[Finding]) -> bool:
@@ -42,7 +48,7 @@ def without_duplicates(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         if is_superseded(finding, faults) or any(each.id in rule.hidden_by for each in rivals):
             continue
         if cause := next((each for each in faults if each.id in rule.follows_from), None):
-            note = f"It may only follow from {_PLACES[cause.id][1].label}. Mend that first."
+            note = f"It may only follow from {_PLACES[cause.id][1].label}. Fix that first."
             finding = replace(finding, severity="info", evidence=(*finding.evidence, note))
         kept.append(finding)
     return worst_first(kept)

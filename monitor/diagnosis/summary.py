@@ -5,10 +5,8 @@ from dataclasses import replace
 from phasetop.monitor.diagnosis.ranking import is_superseded, is_worse, worst_first
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.diagnosis.verdict import IDLE
-from phasetop.monitor.snapshot.findings import CheckNotMade, Diagnosis, Finding, VerdictKind
+from phasetop.monitor.snapshot.findings import CheckNotMade, Diagnosis, Episode, Finding, VerdictKind
 from phasetop.monitor.snapshot.server import Snapshot
-
-_HANG = next(rule.label for rule in RULES if rule.id == "hung")
 
 
 class DiagnosisSummary:
@@ -20,6 +18,7 @@ class DiagnosisSummary:
         self._unchecked: dict[str, CheckNotMade] = {}
         self._judged: Diagnosis | None = None  # the last that rested on measured work
         self._worked: Diagnosis | None = None
+        self._doubted: Diagnosis | None = None  # the last that named a symptom which a later quiet does not undo
         self._wait_s: tuple[tuple[str, float], ...] = ()
         self.suspect: str | None = None  # the input to blame for a bandwidth over the ceiling
         self.add(first)
@@ -38,6 +37,8 @@ class DiagnosisSummary:
         self._wait_s = diagnosis.wait_s or self._wait_s
         if diagnosis.healthy or diagnosis.kind == "slow":
             self._judged = diagnosis
+        if diagnosis.kind in ("unexplained_queue", "errors"):
+            self._doubted = diagnosis
         if diagnosis.ruled_out or diagnosis.unchecked:
             self._worked = diagnosis
 
@@ -50,35 +51,40 @@ class DiagnosisSummary:
         """No work was seen, so nothing can be said of speed."""
         return self._worked is None
 
+    @property
+    def is_unsettled(self) -> bool:
+        """There is no warning so far, and watching for longer may turn one up."""
+        return self._latest.diagnosis.suspect and all(each.severity == "info" for each in self._worst.values())
+
     def summary(self) -> Snapshot:
-        """The last snapshot, with the diagnosis of the whole visit. Its episodes are timed from the visit's start."""
+        """The last snapshot, with the diagnosis of the whole time. Its episodes are timed from the start."""
         latest = self._latest
         # A note from before the fault was recognised would only distract from it.
         faults = worst_first(each for each in self._worst.values() if each.severity != "info")
         findings = worst_first(each for each in self._worst.values() if not is_superseded(each, faults))
-        # A rule whose signs another finding accounts for may have held unseen, so it was not ruled out.
-        open_labels = [rule.label for rule in RULES if self._worst.keys().isdisjoint({rule.id, *rule.hidden_by})]
-        # Earlier progress does not rule out a hang that has just begun.
-        cleared = self._cleared - ({_HANG} & dict(latest.diagnosis.unchecked).keys())
         kind: VerdictKind
         verdict, kind = (faults[0].summary, "finding") if faults else self._verdict()
-        diagnosis = Diagnosis(
-            verdict,
-            kind,
-            findings,
-            self._wait_s,
-            tuple(label for label in open_labels if label in cleared),
-            tuple(self._unchecked[label] for label in open_labels if label in self._unchecked and label not in cleared),
-            tuple(
-                replace(
-                    each,
-                    began_s=each.began_s - self._began_s,
-                    ended_s=None if each.ended_s is None else each.ended_s - self._began_s,
-                )
-                for each in latest.diagnosis.episodes
-            ),
-        )
+        diagnosis = Diagnosis(verdict, kind, findings, self._wait_s, *self._checks(), self._episodes())
         return replace(latest, info=self._described.info, diagnosis=diagnosis)
+
+    def _checks(self) -> tuple[tuple[str, ...], tuple[CheckNotMade, ...]]:
+        """What was ruled out, and what was never checked."""
+        # A rule whose signs another finding accounts for may have held unseen, so it is in neither list.
+        labels = [rule.label for rule in RULES if self._worst.keys().isdisjoint({rule.id, *rule.hidden_by})]
+        # What was clear earlier is not ruled out if there are signs of it at the end.
+        cleared = self._cleared - {check.label for check in self._latest.diagnosis.not_made if check.reason.suspect}
+        unchecked = (self._unchecked[label] for label in labels if label in self._unchecked and label not in cleared)
+        return tuple(label for label in labels if label in cleared), tuple(unchecked)
+
+    def _episodes(self) -> tuple[Episode, ...]:
+        return tuple(
+            replace(
+                each,
+                began_s=each.began_s - self._began_s,
+                ended_s=None if each.ended_s is None else each.ended_s - self._began_s,
+            )
+            for each in self._latest.diagnosis.episodes
+        )
 
     def _verdict(self) -> tuple[str, VerdictKind]:
         latest = self._latest
@@ -87,6 +93,6 @@ class DiagnosisSummary:
         last = latest.diagnosis
         # It may end in a state that no rule names, such as a queue with no visible cause.
         if last is self._worked and not last.healthy and (latest.waiting or not latest.now.generated_tokens):
-            return last.verdict, last.kind
-        chosen = self._judged or self._worked or latest.diagnosis
-        return (chosen.verdict, chosen.kind) if chosen.verdict else (IDLE, "idle")
+            return last.headline, last.kind
+        chosen = self._doubted or self._judged or self._worked or latest.diagnosis
+        return (chosen.headline, chosen.kind) if chosen.headline else (IDLE, "idle")

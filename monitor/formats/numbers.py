@@ -33,6 +33,11 @@ def count(value: float | None) -> str:
     return f"{value:.0f}"
 
 
+def counted(amount: float, noun: str) -> str:
+    """Such as "1 slot" and "4 slots"."""
+    return f"{amount:,.0f} {noun}" + ("" if round(amount) == 1 else "s")
+
+
 def percent(share: float | None) -> str:
     return DASH if share is None else f"{share:.0%}"
 

@@ -3,13 +3,15 @@
 import difflib
 import re
 import textwrap
+from dataclasses import astuple
 
+from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.glossary.figures import FIGURES, MIX_UPS
-from phasetop.monitor.glossary.findings import FINDINGS
 from phasetop.monitor.glossary.term import Term
 
 __all__ = ["GROUPS", "TERMS", "Term", "find_term", "glossary_markdown", "index_text", "similar_terms", "term_text"]
 
+FINDINGS = tuple(Term(rule.id, *astuple(rule.explanation)) for rule in RULES)
 GROUPS = (("Figures", FIGURES), ("Mix-ups", MIX_UPS), ("Findings", FINDINGS))
 TERMS: tuple[Term, ...] = (*FIGURES, *MIX_UPS, *FINDINGS)
 

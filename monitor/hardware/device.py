@@ -6,7 +6,7 @@ from dataclasses import replace
 from phasetop.collectors.readings.hardware import DeviceReading
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.hardware.host import mean
-from phasetop.monitor.hardware.placement import held_bytes, other_processes, serving_partitions
+from phasetop.monitor.hardware.placement import held_bytes, is_display_chip, other_processes, serving_partitions
 from phasetop.monitor.hardware.throttling import cap_is_lowered, is_loaded, judge_device, power_sensor_is_broken
 from phasetop.monitor.snapshot.hardware import DeviceView
 
@@ -48,6 +48,10 @@ def device_view(readings: Sequence[DeviceReading], free_clock_hz: float | None, 
         other_processes=tuple(sorted(others, key=lambda process: -(process.memory_bytes or 0))),
         spilled_bytes=latest.spilled_bytes,
         link_under_load=max(links, key=lambda link: (link.generation, link.width), default=None),
+        processes_read=latest.processes is not None and not latest.lists_only_servers and bool(pids),
+        raisable_power_limit_watts=_raisable_limit_watts(latest),
+        on_battery=latest.on_battery,
+        is_display_chip=is_display_chip(latest),
     )
     view = replace(view, details=tuple(_details(view, latest, loaded)))
     return _narrow_to_partitions(view, readings, pids) if latest.partitions else view
@@ -55,6 +59,14 @@ def device_view(readings: Sequence[DeviceReading], free_clock_hz: float | None, 
 
 def measured_bytes_per_s(readings: Sequence[DeviceReading]) -> float | None:
     return _times(mean(reading.dram_share for reading in readings), readings[-1].ceiling_bytes_per_s)
+
+
+def _raisable_limit_watts(reading: DeviceReading) -> float | None:
+    """A lowered limit goes back to the stock one. A laptop's firmware sets its own."""
+    if reading.is_laptop:
+        return None
+    highest = reading.default_power_limit_watts if cap_is_lowered(reading) else reading.max_power_limit_watts
+    return highest if highest and highest > (reading.power_limit_watts or highest) else None
 
 
 def _times(share: float | None, whole: float | None) -> float | None:
@@ -110,6 +122,8 @@ def _details(view: DeviceView, latest: DeviceReading, loaded: Sequence[DeviceRea
         yield "memory clock", _memory_clock(latest, loaded)
     if latest.memory_temperature_c is not None:
         yield "memory temperature", f"{latest.memory_temperature_c:.0f} °C"
+    if latest.target_temperature_c is not None:
+        yield "target temperature", f"{latest.target_temperature_c:.0f} °C"
     if cap_is_lowered(latest):
         yield "power cap", f"lowered from {numbers.number(latest.default_power_limit_watts)} W"
     if view.spilled_bytes is not None:

@@ -1,10 +1,11 @@
 """The recent hardware readings of one target, and the view of them at a given time."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading
+from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading, UnreadGpu
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.hardware.device import device_view, measured_bytes_per_s
 from phasetop.monitor.hardware.host import host_view
@@ -16,6 +17,8 @@ __all__ = ["HardwareHistory", "Placement"]
 
 _LEAST_READINGS = 3  # a verdict needs several, however short the window
 _STALE_INTERVALS, _LEAST_STALE_S = 3, 3.0
+_AT_WORK = 0.3  # of a device's time
+_COMPUTING_CORES = 1.8  # more than the thread that waits for a GPU
 _START_GRACE_S = 5.0  # without persistence mode, the NVIDIA driver takes seconds to start
 
 
@@ -25,6 +28,7 @@ class _Source:
     heard_at_s: float
     readings: deque[HardwareReading] = field(default_factory=deque)  # the last with data, and the window before it
     latest: HardwareReading | None = None
+    excused_s: float = -math.inf
 
     @property
     def remote(self) -> bool:
@@ -48,6 +52,7 @@ class HardwareHistory:
         self._last_seen: dict[tuple[str, str], tuple[float, DeviceReading]] = {}
         self._free_clock_hz: dict[str, float] = {}
         self._remote_names: set[str] = set()
+        self._viewed_s: float | None = None
 
     def expect(self, source_name: str, time_s: float, *, remote: bool = False) -> None:
         """Announce a source, so that it can be named if it never answers."""
@@ -74,35 +79,52 @@ class HardwareHistory:
                 self._free_clock_hz[device.key] = max(self._free_clock_hz.get(device.key, 0), device.clock_hz)
 
     def view(self, now_s: float, placement: Placement) -> HardwareView:
+        self._excuse_own_pause(now_s)
         sources = [source for name, source in self._sources.items() if placement.local or name in self._remote_names]
         problems = [problem for source in sources if (problem := self._problem(source, now_s))]
+        devices, views, basis = self._accelerators(sources, now_s, placement)
+        host = self._host_view(sources, now_s, placement)
+        if (unknown := sorted(set(placement.gpus) - {each.latest.index for each in devices})) and _settled(sources):
+            problems.append(_no_such_gpu(unknown, devices, placement))
+        if any(view.serving for view in views):
+            return HardwareView((*views, host) if host else tuple(views), tuple(problems))
+        unread = tuple(gpu for source in sources if source.latest for gpu in source.latest.unread)
+        # With a GPU source broken or yet to answer, an absence of GPUs does not show that the CPU does the work.
+        may_be_on_cpu = not (problems or placement.gpus or placement.device) and _settled(sources)
+        if host and may_be_on_cpu and not any(_may_serve_unseen(gpu, host) for gpu in unread):
+            host = _as_serving(host, basis, placement)
+        elif placement.device or placement.bandwidth_bytes_per_s:
+            views.append(_stand_in(placement))
+        elif not problems:
+            problems = [f"{gpu.why} {gpu.fix}" for gpu in unread[:1]]
+        return HardwareView((*views, host) if host else tuple(views), tuple(problems), unread)
+
+    def _excuse_own_pause(self, now_s: float) -> None:
+        """While phasetop was stopped or suspended it asked nothing, so no source was late."""
+        if self._viewed_s is not None and now_s - self._viewed_s > self._stale_after_s:
+            for source in self._sources.values():
+                source.excused_s = now_s
+        self._viewed_s = now_s
+
+    def _accelerators(
+        self, sources: Sequence[_Source], now_s: float, placement: Placement
+    ) -> tuple[list[_Device], list[DeviceView], Basis]:
         local = self._devices([source for source in sources if source.name not in self._remote_names])
         exported = self._devices([source for source in sources if source.name in self._remote_names])
         # An exporter on this very machine adds only its counter. Any other says that the server's GPUs are elsewhere.
         twins = {device.latest.key: device for device in exported}
         elsewhere = bool(exported) and not any(device.latest.key in twins for device in local)
         devices = exported if elsewhere else local
-        serving, basis = _serving([device.latest for device in devices], placement, elsewhere)
+        if not devices:
+            return [], [], "user" if placement.gpus else "guess"
         views = [self._device_view(device, twins.get(device.latest.key), now_s, placement) for device in devices]
-        views = [_as_serving(view, basis, placement) if view.key in serving else view for view in views]
-        host = self._host_view(sources, now_s, placement)
-        if unknown := sorted(set(placement.gpus) - {device.latest.index for device in devices}):
-            problems += [_no_such_gpu(unknown, devices, placement)] if self._settled(sources) else []
-        if not serving:
-            # With a GPU source broken or yet to answer, an absence of GPUs does not show that the CPU does the work.
-            on_cpu = not problems and not placement.gpus and not placement.device and self._settled(sources)
-            if host and on_cpu:
-                host = _as_serving(host, basis, placement)
-            elif placement.device or placement.bandwidth_bytes_per_s:
-                views.append(_stand_in(placement))
-        return HardwareView((*views, host) if host else tuple(views), tuple(problems))
-
-    @staticmethod
-    def _settled(sources: Sequence[_Source]) -> bool:
-        return all(source.latest for source in sources)
+        busy = frozenset(view.key for view in views if (view.mean_busy_share or 0.0) >= _AT_WORK)
+        placement = replace(placement, busy_keys=busy, visible_gpus=_visible_gpus(sources, placement))
+        serving, basis = _serving([device.latest for device in devices], placement, elsewhere)
+        return devices, [_as_serving(view, basis, placement) if view.key in serving else view for view in views], basis
 
     def _problem(self, source: _Source, now_s: float) -> str | None:
-        silent_s = now_s - source.heard_at_s
+        silent_s = now_s - max(source.heard_at_s, source.excused_s)
         if silent_s <= (self._stale_after_s if source.latest else max(self._stale_after_s, _START_GRACE_S)):
             return source.latest.problem if source.latest else None
         step = "Check that it is running" if source.name in self._remote_names else "A call is blocked; check dmesg"
@@ -142,6 +164,23 @@ class HardwareHistory:
                 view, age_s = host_view(window, placement.pids), self._age_s(window[-1][0], now_s)
                 return view if age_s is None else _as_stale(view, age_s)
         return None
+
+
+def _settled(sources: Sequence[_Source]) -> bool:
+    return all(source.latest for source in sources)
+
+
+def _may_serve_unseen(gpu: UnreadGpu, host: DeviceView) -> bool:
+    """Nearly every PC has a display chip, so busy cores are enough to say that the model is not on that."""
+    computes = host.host_load is not None and (host.host_load.server_cores or 0.0) >= _COMPUTING_CORES
+    return gpu.cause == "no_reader" and not (gpu.integrated and computes)
+
+
+def _visible_gpus(sources: Sequence[_Source], placement: Placement) -> tuple[str, ...] | None:
+    hosts = (source.latest.host for source in sources if source.latest and source.latest.host)
+    lists = [load.visible_gpus for host in hosts for load in host.servers if load.pid in placement.pids]
+    known = [names for names in lists if names is not None]
+    return tuple(name for names in known for name in names) if known else None
 
 
 def _serving(devices: list[DeviceReading], placement: Placement, elsewhere: bool) -> tuple[set[str], Basis]:

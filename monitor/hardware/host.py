@@ -83,6 +83,7 @@ def _load(window: Sequence[tuple[float, HostReading]], servers: Sequence[Sequenc
         swap_in_bytes_per_s=mean(reading.swap_in_bytes_per_s for reading in readings),
         reread_bytes_per_s=mean(reading.reread_bytes_per_s for reading in readings),
         memory_stall_share=mean(reading.memory_stall_share for reading in readings),
+        busy_programs=next((each.busy_programs for each in reversed(readings) if each.busy_programs), ()),
     )
 
 
@@ -146,6 +147,8 @@ def _details(load: HostLoad, latest: HostReading, settled: bool) -> tuple[tuple[
     details = [("cores", cores)]
     if load.server_cores is not None:
         details.append(("busy cores", f"server {load.server_cores:.1f}, others {numbers.number(load.other_cores)}"))
+    if load.busy_programs:
+        details.append(("others", ", ".join(f"{each.name} {each.busy_cores:.1f}" for each in load.busy_programs)))
     if load.waiting_cores is not None:
         details.append(("run-queue wait", f"{load.waiting_cores:.2f} s per second"))
     if load.allowed_cpus and load.allowed_cpus < load.cores:

@@ -22,6 +22,8 @@ class Placement:
     gpus: tuple[int, ...] = ()  # --gpu
     device: DeviceSpec | None = None  # --device
     bandwidth_bytes_per_s: float | None = None  # --bandwidth, for each device
+    visible_gpus: tuple[str, ...] | None = None  # the server's CUDA_VISIBLE_DEVICES
+    busy_keys: frozenset[str] = frozenset()  # the devices that have been at work in the window
 
 
 def serving_devices(devices: Sequence[DeviceReading], placement: Placement) -> tuple[list[DeviceReading], Basis]:
@@ -31,8 +33,20 @@ def serving_devices(devices: Sequence[DeviceReading], placement: Placement) -> t
     if holders := _holders(devices, placement.pids):
         return holders, "process"
     # In a container or under WSL the driver's pids are not ours, so look for memory that nobody else accounts for.
-    possible = [device for device in devices if _may_hold_model(device, placement.pids)]
-    return _dedicated_first(possible), "guess"
+    possible = [device for device in devices if _may_hold_model(device, placement)]
+    if placement.visible_gpus == ():
+        possible = [device for device in possible if "NVIDIA" not in device.name]
+    # CUDA may number unlike cards in another order, so its list only chooses among those that could hold a model.
+    visible = [device for device in possible if any(_is_named(device, name) for name in placement.visible_gpus or ())]
+    return _dedicated_first(visible or possible), "guess"
+
+
+def is_display_chip(device: DeviceReading) -> bool:
+    return device.memory_is_shared and device.ceiling_bytes_per_s is None and not device.built_for_models
+
+
+def _is_named(device: DeviceReading, name: str) -> bool:
+    return device.index == int(name) if name.isdecimal() else device.key.startswith(name)
 
 
 def own_processes(device: DeviceReading, pids: Collection[int]) -> list[DeviceProcess]:
@@ -78,11 +92,12 @@ def _dedicated_first(devices: list[DeviceReading]) -> list[DeviceReading]:
     return [device for device in devices if not device.memory_is_shared] or devices
 
 
-def _may_hold_model(device: DeviceReading, pids: Collection[int]) -> bool:
+def _may_hold_model(device: DeviceReading, placement: Placement) -> bool:
+    pids = placement.pids
     if device.asleep or (pids and device.absent_pids.issuperset(pids)):
         return False
-    if device.memory_is_shared:  # its use says nothing, so tell a machine built for this from a laptop's display chip
-        return device.ceiling_bytes_per_s is not None
+    if device.memory_is_shared:  # the memory in use says nothing
+        return not is_display_chip(device) or device.key in placement.busy_keys
     others = other_processes(device, pids)
     unknown = [process for process in device.processes or () if process not in others and process.pid not in pids]
     if device.memory_used_bytes is None or any(process.computes for process in unknown):

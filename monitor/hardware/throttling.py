@@ -137,7 +137,7 @@ def _judge_reason(reason: str, readings: Sequence[DeviceReading], free_clock_hz:
     lost = _clock_lost(slowed, free_clock_hz)
     if rule.least_clock_loss is not None and (lost or 0) < rule.least_clock_loss:
         return None
-    label, severity = _qualify(reason, slowed[-1], lost)
+    label, severity = _qualify(reason, slowed[-1])
     return Throttle(reason, label, severity, time_share, lost)
 
 
@@ -153,14 +153,13 @@ def _clock_lost(slowed: Sequence[DeviceReading], free_clock_hz: float | None) ->
     return max(1 - fmean(clocks) / reference_hz, 0.0) if clocks and reference_hz else None
 
 
-def _qualify(reason: str, latest: DeviceReading, lost: float | None) -> tuple[str, Severity]:
+def _qualify(reason: str, latest: DeviceReading) -> tuple[str, Severity]:
+    """A stock power cap stays a note however much clock it takes: small and laptop cards always run at theirs."""
     rule = _RULES[reason]
     if reason == "power_cap" and latest.on_battery:
         return "power cap on battery", "warning"
-    if reason == "power_cap" and cap_is_lowered(latest):
+    if reason == "power_cap" and cap_is_lowered(latest) and not latest.is_laptop:
         return "lowered power cap", "warning"
-    if reason in ("power_cap", "current_limit") and (lost or 0) >= _FAR_CLOCK_LOSS:
-        return rule.label, "warning"
     if reason == "thermal" and (latest.temperature_margin_c or 0) >= _COOL_MARGIN_C:
         return "thermal (VRAM?)", rule.severity  # the flag also covers memory, whose sensor most cards hide
     return rule.label, rule.severity

@@ -17,6 +17,8 @@ COMPUTE_BOUND = "at this batch, compute limits decode before memory does"
 # Steps this small can be served from a large last-level cache, which is faster than memory.
 CACHE_RESIDENT_BYTES = 0.4e9
 
+_DEAD_COUNTER = 0.01  # of the estimate; another profiler, or a virtual machine, leaves the counter at 0
+
 
 def bandwidth_view(
     load: Load | None,
@@ -155,6 +157,8 @@ def _with_counter(
     if not counters or None in counters or partial:
         return view
     measured = sum(counter or 0.0 for counter in counters)
+    if measured < _DEAD_COUNTER * (view.bytes_per_s or 0.0):
+        return replace(view, notes=("the hardware counter reads 0 while tokens flow, so it is not used", *view.notes))
     notes = view.notes
     if any(device.other_processes for device in hardware.serving):
         notes = ("the counter includes other programs on this GPU", *notes)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from phasetop.monitor.formats.numbers import counted
 from phasetop.monitor.snapshot.hardware import Severity
 
 VerdictKind = Literal[
@@ -44,7 +45,7 @@ VERDICTS: Mapping[VerdictKind, VerdictRow] = {
     "idle": VerdictRow("Idle", "neutral", "No request runs or waits, so there is no speed to judge."),
     "unexplained_queue": VerdictRow("N waiting", "doubt", "A queue lasts, and no check has said why yet."),
     "no_tokens": VerdictRow("No token for N s", "doubt", "Requests run, and nothing moves: a long prompt, or a hang."),
-    "errors": VerdictRow("Some requests fail", "doubt", "Requests failed or were abandoned, too few for a warning."),
+    "errors": VerdictRow("Some requests fail", "doubt", "Requests failed, but too few for a warning."),
     "too_early": VerdictRow("Working", "neutral", "There is work, but too few tokens yet to judge its speed."),
     "checking": VerdictRow("Checking", "neutral", "A warning is waiting to be confirmed."),
     "slow": VerdictRow("Slow, with no visible cause", "doubt", "The speed is too low, and no check says why."),
@@ -73,6 +74,7 @@ class Finding:
     gain: str | None = None
     weight: float = 0.0  # how bad it is, against the same finding at other times; a report keeps the worst
     cause: str | None = None  # which of its rule's causes it is, where the rule tells several apart
+    unsure: bool = False  # watching for longer may make it a warning
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +110,7 @@ class Episode:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    verdict: str = ""  # the top line, for people; code goes by `kind`
+    headline: str = ""  # for people; code goes by `kind`
     kind: VerdictKind = "unavailable"
     findings: tuple[Finding, ...] = ()  # the root cause first
     wait_s: tuple[tuple[str, float], ...] = ()  # where a request's wait goes: load, queue, prefill, thinking, decode
@@ -116,6 +118,13 @@ class Diagnosis:
     not_made: tuple[CheckNotMade, ...] = ()
     episodes: tuple[Episode, ...] = ()  # oldest first
     suspect: bool = False  # watching for longer may turn up a warning
+
+    @property
+    def verdict(self) -> str:
+        """The top line. An all-clear says how much it could not see."""
+        if self.healthy and self.not_made:
+            return f"{self.headline}; {counted(len(self.not_made), 'check')} not made"
+        return self.headline
 
     @property
     def unchecked(self) -> tuple[tuple[str, str], ...]:

@@ -80,11 +80,7 @@ class DeviceView:
     link_under_load: PcieLink | None = None  # an idle card narrows its link, so only a busy one's is given
     host_load: HostLoad | None = None  # on the host only
     processes_read: bool = False  # the driver lists every process, so no `other_processes` means that there are none
-    asleep: bool = False  # powered down, so no model is on it
-    default_power_limit_watts: float | None = None
     raisable_power_limit_watts: float | None = None  # the limit can be raised to this; None if it cannot, or unknown
-    target_temperature_c: float | None = None
-    is_laptop: bool = False
     on_battery: bool | None = None
     is_display_chip: bool = False  # a PC processor's small integrated GPU, which is no better for a model than its CPU
 

@@ -7,7 +7,7 @@ import pytest
 from phasetop.cli.commands.table import COMMANDS
 from phasetop.cli.main import main
 from phasetop.cli.options.settings import OPTIONS, Settings
-from phasetop.collectors.readings.engine import ENGINE_NAMES
+from phasetop.collectors.discovery.table import ENGINE_NAMES
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.limits.parse import MEASURES, STATES
 

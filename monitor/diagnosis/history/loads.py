@@ -14,7 +14,7 @@ _OUR_OWN_S = 5.0  # after a probe
 class Reload:
     time_s: float
     load_s: float | None  # as far as the polls saw it
-    after_idle: bool  # it had been unloaded for a while, and not replaced at once
+    unloaded_s: float  # how long the server was seen with no model before it
     context_limits: tuple[int | None, int | None]  # before and after
     swapped: bool  # another model was loaded in between
 
@@ -56,7 +56,7 @@ class LoadLog:
             self._just_loaded = loaded
             if loaded and model in self._models and time_s - self._probed_s > _OUR_OWN_S:
                 load_s = None if self._loading_from_s is None else time_s - self._loading_from_s
-                self.reloads.append(Reload(time_s, load_s, self._slept_s > _OUR_OWN_S, limits, swapped))
+                self.reloads.append(Reload(time_s, load_s, self._slept_s, limits, swapped))
         if model not in self._models:
             self._models.append(model)
         self._last, self._loading_from_s, self._slept_s = snapshot, None, 0.0

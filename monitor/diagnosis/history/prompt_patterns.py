@@ -26,7 +26,7 @@ _MISSES_IN_A_ROW = 3
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """One prompt, or the mean of several that reached their first token within one beat."""
+    """One prompt, or the mean of several that reached their first token within one tick."""
 
     time_s: float
     computed: float

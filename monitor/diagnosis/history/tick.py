@@ -23,12 +23,16 @@ class TickDelta:
     probing: bool  # the load was ours, so its shape says nothing about the server's users
 
     @property
+    def has_requests(self) -> bool:
+        return bool(self.running or self.waiting)
+
+    @property
     def has_output(self) -> bool:
         return bool(self.generated or self.computed)
 
 
-def beat_between(before: Figures, snapshot: Snapshot) -> TickDelta:
-    """`before` is the total at the last beat."""
+def delta_between(before: Figures, snapshot: Snapshot) -> TickDelta:
+    """`before` is the total at the last tick."""
     total = snapshot.total
     gaps, gaps_s = _token_gaps(total)
     gaps_before, gaps_before_s = _token_gaps(before)

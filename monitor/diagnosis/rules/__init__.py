@@ -1,1 +1,1 @@
-"""Each rule is a pure function from a `Case` to an `Outcome`. `table.py` lists them, root causes first."""
+"""One file for each rule, with its advice and its explanation. `table.py` lists them, root causes first."""

@@ -1,84 +1,79 @@
-"""Every rule, root causes first."""
+"""Every rule, root causes first, and how each stands to the others."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
 
-from phasetop.monitor.diagnosis.context import Outcome, RuleContext
-from phasetop.monitor.diagnosis.rules import cache, gpu, host, placement, speed, traffic
-from phasetop.monitor.diagnosis.rules import over_time as course
+from phasetop.monitor.diagnosis.rule import Rule
+from phasetop.monitor.diagnosis.rules import (
+    abandoned_requests,
+    at_ceiling,
+    cache_defeated,
+    clocks_stuck,
+    cpu_contention,
+    cpu_offload,
+    eager_mode,
+    failed_requests,
+    gpu_shared,
+    gpu_unused,
+    held_in_queue,
+    hidden_thinking,
+    hung,
+    kv_exhausted,
+    long_context,
+    paging,
+    prefill_bound,
+    prefill_stalls_decode,
+    prompt_truncated,
+    queueing,
+    reloading,
+    slow_gpu_link,
+    slow_kernels,
+    slower_than_before,
+    speculation_not_paying,
+    thread_count,
+    throttled,
+    uneven_replicas,
+    vram_spill,
+)
 
-
-@dataclass(frozen=True, slots=True)
-class Rule:
-    check: Callable[[RuleContext], Outcome]
-    label: str  # as "ruled out" lists it
-    confirm_s: float = 1.5  # how long it must hold before it is shown; 0 for a rule that looks back by itself
-    when_idle: bool = False
-    needs_users: bool = False  # a probe's load cannot rule it out
-    good_news: bool = False  # not shown beside any warning
-    hidden_by: frozenset[str] = frozenset()  # findings that account for the same signs
-    follows_from: frozenset[str] = frozenset()  # findings that make this one a consequence
-
-    @property
-    def id(self) -> str:
-        return self.check.__name__
-
-
-_MISPLACED = frozenset({"gpu_unused", "cpu_offload", "vram_spill", "paging"})
+_MISPLACED = {"gpu_unused", "cpu_offload", "vram_spill", "paging"}
 _HELD_BACK = _MISPLACED | {"throttled", "clocks_stuck", "thread_count"}
 _SLOW_STEPS = _HELD_BACK | {"gpu_shared", "cpu_contention", "slow_gpu_link", "eager_mode", "speculation_not_paying"}
+_IN_THE_WAY = {"cache_defeated", "prefill_stalls_decode", "queueing", "kv_exhausted"}
+
+
+def _row(rule: Rule, hidden_by: Iterable[str] = (), follows_from: Iterable[str] = ()) -> Rule:
+    return replace(rule, hidden_by=frozenset(hidden_by), follows_from=frozenset(follows_from))
+
 
 RULES = (
-    Rule(course.hung, "a hang", 0),
-    Rule(placement.gpu_unused, "an unused GPU", when_idle=True),
-    Rule(gpu.gpu_shared, "a shared GPU"),
-    Rule(placement.cpu_offload, "CPU offload", when_idle=True, hidden_by=frozenset({"gpu_unused"})),
-    Rule(placement.vram_spill, "VRAM spill", hidden_by=frozenset({"cpu_offload"})),
-    Rule(host.paging, "paging"),
-    Rule(gpu.throttled, "throttling"),
-    Rule(gpu.clocks_stuck, "stuck clocks"),
-    Rule(host.thread_count, "thread count", 0.75),
-    Rule(host.cpu_contention, "CPU contention", hidden_by=frozenset({"thread_count"})),
-    Rule(course.reloading, "reloads", 0, when_idle=True),
-    Rule(gpu.slow_gpu_link, "a slow GPU link", hidden_by=_HELD_BACK),
-    Rule(speed.eager_mode, "eager mode", hidden_by=_MISPLACED),
-    Rule(speed.speculation_not_paying, "wasted speculation", 3, hidden_by=_HELD_BACK),
-    Rule(speed.slow_kernels, "slow kernels", 3, hidden_by=_SLOW_STEPS),
-    Rule(traffic.uneven_replicas, "uneven replicas", 0.75, needs_users=True),
-    Rule(traffic.kv_exhausted, "a full KV pool", 0, needs_users=True, hidden_by=frozenset({"hung"})),
-    Rule(cache.cache_defeated, "a defeated cache", 0, when_idle=True, needs_users=True),
-    Rule(
-        traffic.queueing,
-        "too few slots",
-        0,
-        needs_users=True,
-        hidden_by=frozenset({"hung", "kv_exhausted", "uneven_replicas"}),
-        follows_from=_HELD_BACK,
-    ),
-    Rule(
-        traffic.prefill_stalls_decode,
-        "prefill stalls",
-        0,
-        when_idle=True,
-        needs_users=True,
-        hidden_by=frozenset({"kv_exhausted"}),
-    ),
-    Rule(
-        traffic.prefill_bound,
-        "long prompts",
-        needs_users=True,
-        hidden_by=frozenset({"cache_defeated", "prefill_stalls_decode", "queueing", "kv_exhausted"}),
-        follows_from=_HELD_BACK,
-    ),
-    Rule(course.hidden_thinking, "hidden thinking", 0, when_idle=True),
-    Rule(speed.long_context, "long context"),
-    Rule(
-        course.slower_than_before,
-        "a loss of speed",
-        3,
-        hidden_by=_SLOW_STEPS | {"hung", "kv_exhausted", "prefill_stalls_decode"},
-    ),
-    Rule(
-        speed.at_ceiling, "the bandwidth ceiling", good_news=True, hidden_by=_SLOW_STEPS | {"queueing", "prefill_bound"}
-    ),
+    _row(hung.RULE),
+    _row(gpu_unused.RULE),
+    _row(gpu_shared.RULE),
+    _row(cpu_offload.RULE, hidden_by={"gpu_unused"}),
+    _row(vram_spill.RULE, hidden_by={"cpu_offload"}),
+    _row(paging.RULE),
+    _row(throttled.RULE),
+    _row(clocks_stuck.RULE),
+    _row(thread_count.RULE),
+    _row(cpu_contention.RULE, hidden_by={"thread_count"}),
+    _row(reloading.RULE),
+    _row(slow_gpu_link.RULE, hidden_by=_HELD_BACK),
+    _row(eager_mode.RULE, hidden_by=_MISPLACED),
+    _row(speculation_not_paying.RULE, hidden_by=_HELD_BACK),
+    _row(slow_kernels.RULE, hidden_by=_SLOW_STEPS),
+    _row(uneven_replicas.RULE),
+    _row(kv_exhausted.RULE, hidden_by={"hung"}),
+    _row(prompt_truncated.RULE),
+    _row(cache_defeated.RULE, follows_from={"prompt_truncated"}),
+    _row(queueing.RULE, hidden_by={"hung", "kv_exhausted", "uneven_replicas"}, follows_from=_HELD_BACK),
+    _row(prefill_stalls_decode.RULE, hidden_by={"kv_exhausted"}),
+    _row(prefill_bound.RULE, hidden_by=_IN_THE_WAY, follows_from=_HELD_BACK),
+    _row(held_in_queue.RULE, hidden_by=_IN_THE_WAY | {"hung", "uneven_replicas", "prefill_bound", "reloading"}),
+    _row(failed_requests.RULE),
+    _row(abandoned_requests.RULE),
+    _row(hidden_thinking.RULE),
+    _row(long_context.RULE),
+    _row(slower_than_before.RULE, hidden_by=_SLOW_STEPS | {"hung", "kv_exhausted", "prefill_stalls_decode"}),
+    _row(at_ceiling.RULE, hidden_by=_SLOW_STEPS | {"queueing", "prefill_bound"}),
 )

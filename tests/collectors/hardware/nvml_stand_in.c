@@ -121,6 +121,12 @@ int nvmlDeviceGetFieldValues(handle device, int count, field *fields) {
     return OK;
 }
 
+int nvmlDeviceGetPowerManagementLimitConstraints(handle device, unsigned *lowest, unsigned *highest) {
+    ASK(device, "PowerManagementLimitConstraints", NONE);
+    *lowest = NEXT, *highest = NEXT;
+    return 0;
+}
+
 /* Processes are given as: count, then pid bytes instance for each, with -1 for "none". */
 typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; } process;
 static int processes(handle device, const char *call, unsigned *count, process *out) {

@@ -1,13 +1,17 @@
 import mmap
 import os
 import sys
+import time
 
+import psutil
 import pytest
 from pytest import approx
 
+from phasetop.collectors.hardware.busy_programs import BusyPrograms
 from phasetop.collectors.hardware.cgroup import cpu_quota, memory_room_bytes
 from phasetop.collectors.hardware.host import HostSource
 from phasetop.collectors.hardware.memory_modules import rated_bandwidth
+from phasetop.collectors.hardware.process_load import visible_gpus
 from phasetop.collectors.hardware.ram_speed import remember
 from tests.collectors.hardware.watching import write_files
 
@@ -76,7 +80,10 @@ def test_heat_and_paging_are_read_and_a_packages_timer_counts_once(tmp_path):
 def test_a_system_without_these_files_gives_none_and_not_zero(tmp_path):
     host = second_reading(tmp_path, {}, {})
     assert {host.clock_hz, host.temperature_c, host.thermal_share, host.swap_in_bytes_per_s} == {None}
-    assert host.servers == () and 0 < host.memory_used_bytes < host.memory_total_bytes
+    assert (
+        all(each.waiting_cores is None for each in host.servers)
+        and 0 < host.memory_used_bytes < host.memory_total_bytes
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -121,3 +128,37 @@ def test_a_measurement_made_meanwhile_becomes_the_ceiling(tmp_path):
     remember(35e9)
     host = source.read(60).host
     assert (host.ceiling_bytes_per_s, host.ceiling_source) == (35e9, "measured RAM read")
+
+
+def test_without_proc_the_servers_cpu_use_comes_from_psutil(tmp_path):
+    source = HostSource(lambda: frozenset({os.getpid()}), tmp_path)
+    source.read(0.0)
+    before_s = time.process_time()
+    while time.process_time() - before_s < 0.1:
+        pass
+    [load] = source.read(0.1).host.servers
+    assert (load.busy_cores > 0.5, load.waiting_cores) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("environment", "visible"),
+    [
+        ({}, None),
+        ({"CUDA_VISIBLE_DEVICES": "1, GPU-ab12"}, ("1", "GPU-ab12")),
+        ({"CUDA_VISIBLE_DEVICES": "-1"}, ()),
+        ({"NVIDIA_VISIBLE_DEVICES": "all"}, None),
+        ({"NVIDIA_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "1"}, ("3",)),
+    ],
+)
+def test_the_cards_that_a_process_may_use(environment, visible):
+    assert visible_gpus(environment) == visible
+
+
+def test_a_busy_program_is_named_only_while_the_server_waits_for_cores():
+    programs = BusyPrograms()
+    assert programs.read(0.0, (), is_contended=False) == ()
+    programs.read(1.0, (), is_contended=True)
+    before_s = time.process_time()
+    while time.process_time() - before_s < 0.1:
+        pass
+    assert psutil.Process().name() in [each.name for each in programs.read(1.05, (), is_contended=True)]

@@ -8,12 +8,13 @@ import psutil
 import pytest
 from pytest import approx
 
+from phasetop.collectors.hardware.inventory import WindowsAdapters
 from phasetop.collectors.hardware.nvidia import NvidiaSource
 from phasetop.collectors.hardware.sources import read_once
 from phasetop.collectors.readings.hardware import PcieLink
 from phasetop.monitor.hardware.history import HardwareHistory, Placement
 from tests.collectors.hardware.stand_in import GIB, H100, RTX_4090
-from tests.collectors.hardware.watching import reasons, watch
+from tests.collectors.hardware.watching import reasons, watch, write_files
 
 NO_SUCH_PID = 4_999_999
 GB10 = {
@@ -248,3 +249,46 @@ def test_a_fresh_process_finds_the_library_by_its_name(driver):
     script = "from phasetop.collectors.hardware.sources import read_once; print(read_once()[0].devices[0].name)"
     environment = os.environ | {"LD_LIBRARY_PATH": str(driver.path.parent)}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"NVIDIA GeForce RTX 4090\n"
+
+
+def pci_card(root, driver="nvidia", status="active", control="on"):
+    folder = root / "sys/bus/pci/devices/0000:01:00.0"
+    files = {"vendor": "0x10de", "class": "0x030000", "power/runtime_status": status, "power/control": control}
+    write_files(folder, files)
+    if driver and not (folder / "driver").exists():
+        (root / driver).mkdir()
+        (folder / "driver").symlink_to(root / driver)
+    return root
+
+
+def test_the_margin_counts_to_the_thermal_target_and_the_limits_range_is_read(driver):
+    card = one_card(driver, RTX_4090 | {"TemperatureThreshold.5": 72, "PowerManagementLimitConstraints": (1, 600_000)})
+    assert (card.temperature_margin_c, card.target_temperature_c, card.max_power_limit_watts) == (2, 72, 600)
+
+
+def test_a_desktop_program_on_windows_is_no_compute_process(driver):
+    listed = (1, os.getpid(), -1, -1)
+    [process] = one_card(driver, RTX_4090 | {"Compute": listed, "Graphics": listed}).processes
+    assert not process.computes
+
+
+@pytest.mark.parametrize(("bound", "seen"), [(None, [True]), ("nouveau", [True]), ("vfio-pci", [False])])
+def test_a_driver_that_is_not_loaded_is_reported(driver, tmp_path, bound, seen):
+    driver.answer(init="!9")
+    unread = NvidiaSource(root=pci_card(tmp_path, bound)).read(0).unread
+    assert ([each.cause for each in unread], [each.seen for each in unread]) == (["driver_not_loaded"], seen)
+
+
+def test_a_sleeping_laptop_gpu_is_not_woken_and_an_unused_one_is_let_go(driver, tmp_path):
+    laptop = {"Name": "NVIDIA GeForce RTX 4060 Laptop GPU", "UtilizationRates": (0, 0), "Graphics": (0,)}
+    driver.answer(RTX_4090 | laptop)
+    source = NvidiaSource(root=pci_card(tmp_path, status="suspended", control="auto"))
+    assert [source.read(time_s).devices[0].asleep for time_s in range(3)] == [True] * 3
+    pci_card(tmp_path, control="auto")
+    assert [source.read(time_s).devices[0].asleep for time_s in range(3, 20)] == [False] + [True] * 16
+    assert driver.times_asked("-1.Init") == driver.times_asked("-1.Shutdown") == 1
+
+
+def test_amd_and_intel_on_windows_are_named_as_unread():
+    names = ["NVIDIA GeForce RTX 4090", "AMD Radeon RX 7900 XTX", "Intel(R) UHD Graphics 770", "Intel(R) Arc(TM) B580"]
+    assert [each.integrated for each in WindowsAdapters(names).read(0).unread] == [False, True, False]

@@ -41,6 +41,7 @@ GPU = DeviceReading(
     memory_busy_share=0.8,
     processes=(DeviceProcess(PID, 20 * GIB, "server"),),
 )
+RESTING_GPU = replace(GPU, power_watts=60, busy_share=0.0)
 
 
 @functools.cache
@@ -88,6 +89,11 @@ class Engine:
         per_step=1.0,
         drafted=0,
         gap_s=0.0,
+        ended=0,
+        failed=0,
+        abandoned=0,
+        eager=None,
+        replica=None,
     ):
         """`prompts` are (computed, cached). With no `step_s` nothing decodes. `gap_s` is a long gap that ends now."""
         steps = (1 - prefill_s) / step_s if running and step_s else 0
@@ -104,6 +110,9 @@ class Engine:
             prompts=len(prompts),
             ttft_s=len(prompts) * (0.1 + prefill_s + waiting),
             preemptions=preemptions,
+            ended=ended,
+            failed=failed,
+            abandoned=abandoned,
             drafted=steps * running * drafted,
             accepted=steps * running * (per_step - 1),
         )
@@ -119,20 +128,30 @@ class Engine:
             preemptions=sums["preemptions"] + 7,  # some from before phasetop attached
             draft_tokens=sums["drafted"],
             accepted_tokens=sums["accepted"],
+            ended_requests=sums["ended"],
+            failed_requests=sums["failed"],
+            abandoned_requests=sums["abandoned"],
+            eager_decode_steps=None if eager is None else sums["steps"] * eager,
+            graph_decode_steps=None if eager is None else sums["steps"] * (1 - eager),
         )
         latencies = Latencies(Histogram(sums["ttft_s"], sums["prompts"]), Histogram(sums["gaps_s"], sums["tokens"]))
-        return Replica(self.name, running, waiting, kv, 60_000, running * context, None, None, counters, latencies)
+        state = Replica(self.name, running, waiting, kv, 60_000, running * context, None, None, counters, latencies)
+        return replace(state, **replica or {})
 
 
 class Rig:
-    def __init__(self, engine="vllm", local=True, info=None, **launch):
+    def __init__(self, engine="vllm", local=True, info=None, hide=lambda event: event, **launch):
+        """`hide` may take something out of each event."""
+        self.hide = hide
         self.analysis = TargetAnalysis(TargetSetup("http://gpu-box:8000", "gpu-box:8000"))
-        self.analysis.add(ModelReading(llama_8b()))
-        self.info = replace(ServerInfo(engine, engine, model="org/llama", launch=Launch(**launch)), **info or {})
+        self.analysis.add(hide(ModelReading(llama_8b())))
+        self.info = replace(
+            ServerInfo(engine, engine, model="org/llama", launch=Launch(read=local, **launch)), **info or {}
+        )
         self.process = ServerProcess((PID,), None, self.info.launch) if local else None
         self.engines = [Engine(str(index)) for index in range(2)]
         self.time_s = 1000.0
-        self.snapshots = []
+        self.snapshots, self.unread = [], ()
 
     def run(self, seconds=12, gpus=(GPU,), cpu=None, second_replica=None, **work):
         for _ in range(seconds):
@@ -143,8 +162,12 @@ class Rig:
 
     def tick(self, status="ok", gpus=(GPU,), cpu=None, **reading):
         self.time_s += 1
-        self.analysis.add(EngineReading(self.time_s, status, None, self.info, process=self.process, **reading))
-        self.analysis.add(HardwareReading("hardware", self.time_s, tuple(gpus), cpu or host()))
+        self.analysis.add(
+            self.hide(EngineReading(self.time_s, status, None, self.info, process=self.process, **reading))
+        )
+        self.analysis.add(
+            self.hide(HardwareReading("hardware", self.time_s, tuple(gpus), cpu or host(), unread=self.unread))
+        )
         self.snapshots.append(self.analysis.tick(self.time_s))
         return self
 

@@ -2,29 +2,37 @@ import pytest
 
 from bench import advised_flags
 from phasetop.collectors.discovery.command_line import read_launch
-from phasetop.collectors.readings.engine import ENGINE_NAMES, ServerInfo
-from phasetop.monitor.diagnosis.advice import advise
-from phasetop.monitor.diagnosis.advice_engines import BY_ENGINE
-from phasetop.monitor.diagnosis.advice_table import COMMON
+from phasetop.collectors.discovery.table import BY_NAME, KINDS
+from phasetop.collectors.readings.engine import ServerInfo
+from phasetop.monitor.diagnosis.advice_engines import BY_SERVER
 from phasetop.monitor.diagnosis.rules.table import RULES
 
-VALUES = {"slots": 8, "chunk": 256, "threads": 4, "context": 4096, "gpus": 2}
+BLANKS = dict.fromkeys("slots chunk threads context gpus rival fix watts batch adapters place".split(), 8)
+KEYS = {f"{rule.id}.{cause}".rstrip("."): (rule, cause) for rule in RULES for cause in rule.advice}
 
 
-def fix(key, engine, version=None):
-    return advise(key, ServerInfo(engine, engine, version), VALUES)[1]
+def fix(key, server, version=None):
+    rule, cause = KEYS[key]
+    info = ServerInfo(BY_NAME[server].engine, server, version, flavour=BY_NAME[server].flavour)
+    return rule.advice_for(cause, info).fix.format_map(BLANKS)
 
 
 def test_the_tables_and_the_rules_name_the_same_things():
-    assert {key.partition(".")[0] for key in COMMON} == {rule.id for rule in RULES}
-    assert BY_ENGINE.keys() <= set(ENGINE_NAMES)
-    assert all(table.keys() <= COMMON.keys() for table in BY_ENGINE.values())
+    assert BY_SERVER.keys() <= BY_NAME.keys()
+    assert all(table.keys() <= KEYS.keys() for table in BY_SERVER.values())
     assert all(rule.hidden_by | rule.follows_from <= {each.id for each in RULES} for rule in RULES)
 
 
-@pytest.mark.parametrize("engine", ENGINE_NAMES)
-def test_every_finding_has_advice_for_every_engine_and_version(engine):
-    assert all(fix(key, engine, version) for key in COMMON for version in (None, "0.1.0", "b1000", "9" * 5000))
+@pytest.mark.parametrize("server", [kind.name for kind in KINDS])
+def test_every_finding_has_advice_for_every_server_and_version(server):
+    assert all(fix(key, server, version) for key in KEYS for version in (None, "0.1.0", "b1000", "9" * 5000))
+
+
+def test_a_fork_or_a_manager_does_not_get_llama_servers_flags():
+    for flag in ("--list-devices", "--swa-full", "--sleep-idle-seconds", "--models-max", "--no-cache-prompt"):
+        assert any(flag in fix(key, "llamacpp") for key in KEYS)
+        assert not any(flag in fix(key, server) for key in KEYS for server in ("ik_llama", "llama-swap"))
+    assert fix("queueing", "llama-swap").startswith("In llama-swap's config")
 
 
 @pytest.mark.parametrize(

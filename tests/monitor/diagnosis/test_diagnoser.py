@@ -19,7 +19,8 @@ def test_an_idle_server_gets_no_verdict_on_speed():
 
 def test_what_cannot_be_seen_is_unchecked_and_not_ruled_out():
     diagnosis = Rig(local=False).run(running=4).diagnosis
-    assert diagnosis.verdict == "No fault found: 50 tok/s each, no queue"
+    assert diagnosis.verdict == f"No fault found: 50 tok/s each, no queue; {len(diagnosis.not_made)} checks not made"
+    assert (diagnosis.tone, diagnosis.next_step) == ("neutral", "run phasetop on it")
     assert "too few slots" in diagnosis.ruled_out
     assert "--device" in dict(diagnosis.unchecked)["slow kernels"]
     assert {"throttling", "CPU contention", "CPU offload"} <= dict(diagnosis.unchecked).keys() - {*diagnosis.ruled_out}
@@ -37,7 +38,7 @@ def test_a_note_is_not_contradicted_by_the_verdict():
 
 
 def test_a_probes_load_rules_out_nothing_that_takes_real_traffic():
-    rig = Rig(slots=1)
+    rig = Rig(slots=2)
     rig.analysis.add(ProbeEvent(rig.time_s, running=True))
     diagnosis = rig.run().diagnosis
     assert "throttling" in diagnosis.ruled_out
@@ -111,3 +112,15 @@ def test_a_visit_does_not_rule_out_what_its_finding_accounts_for():
     assert [each.id for each in diagnosis.findings] == ["kv_exhausted"]
     assert "too few slots" not in diagnosis.ruled_out
     assert "throttling" in diagnosis.ruled_out
+
+
+def test_a_visit_does_not_forget_a_queue_that_had_no_name():
+    diagnosis = visit_of(Rig(slots=64).run(6, running=3, waiting=5).run(20, running=3)).summary().diagnosis
+    assert (diagnosis.kind, diagnosis.healthy) == ("unexplained_queue", False)
+
+
+def test_a_visit_is_unsettled_while_nothing_moves_and_until_there_is_a_warning():
+    rig = Rig(local=False).run(running=2)
+    assert not visit_of(rig).is_unsettled
+    assert visit_of(rig.run(10, running=2, step_s=None)).is_unsettled
+    assert not visit_of(rig.run(20, running=2, step_s=None)).is_unsettled

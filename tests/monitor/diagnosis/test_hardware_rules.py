@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from phasetop.collectors.readings.hardware import DeviceProcess, PcieLink
+from phasetop.collectors.readings.hardware import BusyProgram, DeviceProcess, PcieLink, UnreadGpu
 from tests.monitor.diagnosis.rig import GIB, PID, SLOW_STEP_S, Rig, gpu, host
 
 EMPTY_GPU = gpu(busy_share=0.0, power_watts=20, memory_used_bytes=170 << 20, processes=())
@@ -204,3 +204,68 @@ def test_tensor_parallelism_over_a_narrow_link():
 )
 def test_no_slow_link(launch, step_s, width):
     assert "slow_gpu_link" not in Rig(**launch).run(step_s=step_s, gpus=pair(width)).found
+
+
+T4 = {"name": "Tesla T4", "power_watts": 69, "power_limit_watts": 70, "default_power_limit_watts": 70}
+CAPPED = {"slowdown_reasons": frozenset({"power_cap"}), "clock_hz": 900e6, "max_clock_hz": 1590e6}
+
+
+def test_a_stock_power_cap_at_a_healthy_speed_is_no_finding():
+    rig = Rig().run(gpus=[gpu(**T4, **CAPPED)])
+    assert "throttled" not in rig.found
+    assert [each.severity for each in rig.snapshots[-1].hardware.serving[0].throttling] == ["info"]
+
+
+@pytest.mark.parametrize(
+    ("card", "cause"),
+    [
+        (T4 | {"max_power_limit_watts": 70}, "fixed_cap"),
+        (T4 | {"max_power_limit_watts": 120, "is_laptop": True}, "fixed_cap"),
+        (T4 | {"max_power_limit_watts": 120}, "cap"),
+        (T4 | {"on_battery": True, "is_laptop": True}, "battery"),
+    ],
+)
+def test_only_a_limit_that_can_be_raised_is_to_be_raised(card, cause):
+    findings = Rig().run(step_s=SLOW_STEP_S, gpus=[gpu(**card, **CAPPED)]).diagnosis.findings
+    [found] = [each for each in findings if each.id == "throttled"]
+    assert (found.cause, "nvidia-smi -pl 120" in found.fix) == (cause, cause == "cap")
+
+
+def test_a_driver_that_is_not_loaded_is_the_diagnosis():
+    rig = Rig("llamacpp")
+    rig.unread = (UnreadGpu("The NVIDIA GPU", "driver_not_loaded", "Its driver is not loaded.", "Reinstall it."),)
+    first = rig.run(cpu=host(server=7.8), **ON_CPU).first
+    assert (first.id, first.severity, first.fix) == ("gpu_unused", "warning", "Reinstall it.")
+
+
+@pytest.mark.parametrize(("integrated", "cores", "on_cpu"), [(False, 7.8, False), (True, 1, False), (True, 7.8, True)])
+def test_a_gpu_that_cannot_be_read_does_not_become_the_cpu(integrated, cores, on_cpu):
+    rig = Rig("llamacpp")
+    rig.unread = (UnreadGpu("AMD Radeon", "no_reader", "It cannot be read.", "Name it.", integrated),)
+    hardware = rig.run(cpu=host(server=cores), **ON_CPU).snapshots[-1].hardware
+    assert (bool(hardware.serving), bool(hardware.problems)) == (on_cpu, not on_cpu)
+    assert ("an unused GPU" in dict(rig.diagnosis.unchecked)) != on_cpu
+
+
+@pytest.mark.parametrize("changes", [{"busy_share": 0.9}, {"busy_share": 0.0, "built_for_models": True}])
+def test_a_busy_integrated_gpu_and_an_unlisted_mac_or_jetson_run_the_model(changes):
+    chip = gpu(memory_is_shared=True, ceiling_bytes_per_s=None, processes=None, **changes)
+    assert [each.kind for each in Rig().run(gpus=[chip]).snapshots[-1].hardware.serving] == ["gpu"]
+
+
+@pytest.mark.parametrize(("visible", "serving"), [(("1",), [1]), (("GPU-b",), [1]), (None, [0, 1])])
+def test_cuda_visible_devices_chooses_the_card_where_the_pids_do_not_match(visible, serving):
+    strangers = (DeviceProcess(77, 20 * GIB),)
+    cards = [gpu(key=f"GPU-{name}", index=index, processes=strangers) for index, name in enumerate("ab")]
+    hardware = Rig().run(2, gpus=cards, cpu=host(process={"visible_gpus": visible})).snapshots[-1].hardware
+    assert [each.index for each in hardware.serving] == serving
+
+
+def test_a_counter_of_zero_beside_flowing_tokens_is_not_believed():
+    view = Rig().run(gpus=[gpu(dram_share=0.0)]).snapshots[-1].bandwidth
+    assert (view.measured, round(view.utilisation, 1)) == (False, 0.7)
+
+
+def test_the_program_that_takes_the_cores_is_named():
+    cpu = host(server=5, others=3, waiting=3, busy_programs=(BusyProgram("ffmpeg", 99, 2.9),))
+    assert "Stop ffmpeg (pid 99)" in Rig("llamacpp", threads=8).run(cpu=cpu, **ON_CPU).first.fix

@@ -11,7 +11,7 @@ from tests.monitor.diagnosis.rig import SLOW_STEP_S, Rig, gpu, host
 def test_one_stream_in_the_healthy_band_is_good_news():
     rig = Rig().run()
     assert rig.found == {"at_ceiling": "info"}
-    assert rig.first.summary == "Nothing is broken: 50 tok/s is ~75% of the ceiling"
+    assert rig.first.summary == "At the ceiling: 50 tok/s is ~75% of what the memory allows"
     assert rig.diagnosis.healthy
 
 
@@ -164,3 +164,13 @@ def test_a_visit_that_ends_with_nothing_moving_does_not_rule_out_a_hang():
     visit.add(rig.run(15, running=2, step_s=None).snapshots[-1])
     diagnosis = visit.summary().diagnosis
     assert "a hang" in dict(diagnosis.unchecked) and "a hang" not in diagnosis.ruled_out
+
+
+def test_a_batch_beyond_the_cuda_graphs_is_named_with_the_flag_that_captures_more():
+    first = (
+        Rig("sglang", info={"largest_graph_batch": 32})
+        .run(running=67, step_s=0.2, eager=1, gpus=[gpu(busy_share=0.35)])
+        .first
+    )
+    assert (first.id, first.cause, first.severity) == ("eager_mode", "large_batch", "warning")
+    assert "--cuda-graph-max-bs-decode 128" in first.fix

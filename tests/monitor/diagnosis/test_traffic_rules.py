@@ -1,7 +1,10 @@
 import pytest
 
+from phasetop.monitor.diagnosis.history.stalls import StallTracker
+from phasetop.monitor.diagnosis.history.tick import TickDelta
 from phasetop.monitor.pipeline import ProbeEvent
-from tests.monitor.diagnosis.rig import SLOW_STEP_S, Rig
+from phasetop.monitor.snapshot.server import Figures
+from tests.monitor.diagnosis.rig import RESTING_GPU, SLOW_STEP_S, Rig
 
 ONE_SHORT_PROMPT = [(50, 0)]
 
@@ -33,10 +36,10 @@ def test_a_queue_that_moves_at_once_is_harmless():
 
 
 def test_a_queue_with_free_slots_is_not_blamed_on_them_nor_called_healthy():
-    rig = Rig(slots=64).run(running=3, waiting=5)
-    assert not rig.found
-    assert not rig.diagnosis.healthy
-    assert rig.diagnosis.verdict.startswith("5 waiting")
+    rig = Rig(slots=64).run(6, running=3, waiting=5)
+    assert (rig.found, rig.diagnosis.kind, rig.diagnosis.suspect) == ({}, "unexplained_queue", True)
+    assert rig.run(running=3, waiting=5).found == {"held_in_queue": "warning"}
+    assert "max-num-seqs" not in rig.first.fix
 
 
 def test_a_queue_behind_slow_decode_is_only_a_consequence():
@@ -117,3 +120,81 @@ def test_a_replica_is_slow_only_against_one_with_as_much_work():
 
     assert found(4) == {"uneven_replicas": "info"}
     assert not found(30)
+
+
+@pytest.mark.parametrize(("gpus", "severity"), [([RESTING_GPU], "critical"), ([], "warning")], ids=["local", "remote"])
+def test_a_queue_with_nothing_running_is_a_hang_and_never_idle(gpus, severity):
+    rig = Rig(local=bool(gpus)).run(30, running=0, waiting=6, kv=0.0, gpus=gpus)
+    assert rig.found == {"hung": severity}
+    assert not any(each.diagnosis.kind == "idle" or each.diagnosis.healthy for each in rig.snapshots)
+
+
+def test_frozen_gauges_get_no_advice_on_kv_or_slots():
+    rig = Rig(local=False, slots=8).run(30, running=8, waiting=4, kv=0.97, step_s=None)
+    assert rig.found == {"hung": "warning"}
+    assert all(each.diagnosis.suspect for each in rig.snapshots[5:20])
+
+
+@pytest.mark.parametrize(
+    ("engine", "reason", "found", "flag"),
+    [
+        ("vllm", "lora", "held_in_queue", "--max-loras 4"),
+        ("sglang", "lora", "held_in_queue", "--max-loras-per-batch 4"),
+        ("sglang", "kv_reserved", "kv_exhausted", "max_tokens"),
+        ("vllm", "deferred", "held_in_queue", "More slots will not help"),
+    ],
+)
+def test_the_engines_own_reason_for_a_queue_is_believed_over_a_plateau(engine, reason, found, flag):
+    rig = Rig(engine, local=False).run(running=3, waiting=5, replica={"wait_reason": reason})
+    assert rig.warnings == {found}
+    assert flag in rig.first.fix
+
+
+def test_a_plateau_far_below_the_engines_default_is_not_its_limit():
+    assert Rig(least_default_slots=128).run(running=4, waiting=8).warnings == {"held_in_queue"}
+
+
+def test_advice_on_a_limit_that_is_only_guessed_warns_against_lowering_it():
+    assert "if it is higher, leave it" in Rig(local=False).run(running=4, waiting=8).first.fix
+
+
+def test_a_limit_that_ranks_share_is_raised_for_them_all():
+    load = {"running": 16, "waiting": 6, "replica": {"slot_limit": 16}}
+    rig = Rig("sglang", info={"asked_slots": 32, "slot_sharers": 2}).run(**load, second_replica=load)
+    assert rig.first.fix == "Start it with --max-running-requests 44."
+
+
+def test_a_limit_that_the_engine_capped_is_not_to_be_raised():
+    first = Rig("sglang", info={"asked_slots": 16}, slots=12).run(running=12, waiting=4).first
+    assert (first.cause, "--max-mamba-cache-size" in first.fix) == ("capped", True)
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_one_client_in_turn_stalls_nobody(slots):
+    rig = Rig("llamacpp", slots=slots).run()
+    for _ in range(3):
+        rig.run(1, prefill_s=0.9, prompts=[(3000, 0)], gap_s=6).run(3)
+    assert "prefill_stalls_decode" not in rig.found
+
+
+def test_a_stall_that_began_before_phasetop_attached_is_judged_by_the_pace_after_it():
+    def second(time_s, tokens, prefilling):
+        return TickDelta(time_s, 1.0, 1 + prefilling, 0, None, prefilling, tokens, 0, 0, 0, 0, tokens, 1.0, False)
+
+    stalls = StallTracker()
+    for time_s in range(12):
+        stalls.add(second(time_s, 1, True), None, Figures(), 1.0)
+    assert (stalls.latest.step_s, stalls.latest.lost_s) == (None, 12)
+    stalls.add(second(12, 100, False), None, Figures(), 1.0)
+    assert (stalls.latest.step_s, stalls.latest.gap_s) == (0.01, 1)
+
+
+@pytest.mark.parametrize(("outcome", "found"), [("failed", "failed_requests"), ("abandoned", "abandoned_requests")])
+def test_requests_that_end_badly_are_a_finding_even_if_no_token_flows(outcome, found):
+    assert set(Rig().run(running=0, ended=2, **{outcome: 1}).warnings) == {found}
+
+
+def test_a_few_failures_are_no_warning_and_no_all_clear():
+    diagnosis = Rig().run(ended=30).run(1, ended=30, failed=1).diagnosis
+    assert (diagnosis.kind, diagnosis.healthy) == ("errors", False)
+    assert "failing requests" not in diagnosis.ruled_out

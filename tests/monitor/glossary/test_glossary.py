@@ -13,11 +13,9 @@ def test_the_page_is_current():
     assert (DOCS / "glossary.md").read_text(encoding="utf-8") == glossary_markdown()
 
 
-def test_the_glossary_ends_with_the_findings_and_the_manual_lists_them():
+def test_the_glossary_ends_with_the_findings():
     ids = [rule.id for rule in RULES]
     assert [term.id for term in TERMS[-len(ids) :]] == ids
-    manual = (DOCS / "diagnosis.md").read_text(encoding="utf-8")
-    assert [each for each in ids if f"| `{each}` |" not in manual] == []
 
 
 def test_every_figure_in_the_json_is_explained():

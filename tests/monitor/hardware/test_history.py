@@ -113,9 +113,18 @@ def test_a_source_that_never_answers_is_named_after_a_while():
     history.expect("NVIDIA driver", 0)
     history.add(HOST)
     early = history.view(1, Placement(local=True))
-    history.add(replace(HOST, time_s=9))
-    [problem] = history.view(9, Placement(local=True)).problems
+    for time_s in range(2, 10):
+        history.add(replace(HOST, time_s=time_s))
+        problems = history.view(time_s, Placement(local=True)).problems
+    [problem] = problems
     assert (early.problems, early.serving) == ((), ()) and "NVIDIA driver has not answered for 9.0 s" in problem
+
+
+def test_no_source_is_blamed_for_the_time_in_which_phasetop_was_stopped():
+    history = HardwareHistory(10, 1)
+    history.add(HOST)
+    history.view(0, Placement(local=True))
+    assert history.view(600, Placement(local=True)).problems == ()
 
 
 def test_old_readings_keep_their_figures_but_give_no_verdict_or_measurement():

@@ -58,7 +58,7 @@ def test_false_alarms(readings):
     [
         (card("power_cap"), "power cap", "info"),
         (card("power_cap", busy_share=None), "power cap", "info"),
-        (card("power_cap", clock_hz=1.5e9), "power cap", "warning"),
+        (card("power_cap", clock_hz=1.5e9), "power cap", "info"),
         (card("power_cap", power_watts=220, power_limit_watts=220), "lowered power cap", "warning"),
         (card("power_cap", on_battery=True), "power cap on battery", "warning"),
         (card("thermal"), "thermal", "warning"),

@@ -41,5 +41,7 @@ def test_a_servers_text_is_no_markup():
 def test_a_message_as_the_verdict_names_no_host():
     snapshot = Rig().run().snapshots[-1]
     message = "gpu-box:8000 refused the connection."
-    down = replace(snapshot, message=message, diagnosis=replace(snapshot.diagnosis, verdict=message))
+    down = replace(
+        snapshot, message=message, diagnosis=replace(snapshot.diagnosis, headline=message, kind="unavailable")
+    )
     assert markdown_report(Report(down, 15, False), "1.0").startswith("### the server refused")

@@ -9,13 +9,13 @@ from phasetop.monitor.roofline.layout import NoCeiling, compute_seconds, find_la
 from phasetop.monitor.snapshot.hardware import HardwareView
 
 
-def healthy_tokens_per_s(case: RuleContext, hardware: HardwareView | None = None) -> float | None:
+def healthy_tokens_per_s(context: RuleContext, hardware: HardwareView | None = None) -> float | None:
     """For each stream, at the middle of the healthy band."""
-    snapshot, now = case.snapshot, case.now
+    snapshot, now = context.snapshot, context.now
     shape = snapshot.shape
-    if shape is None or shape.rough or not case.timed:
+    if shape is None or shape.rough or not context.timed:
         return None
-    launch = replace(case.launch, gpu_layers=None, cpu_moe_layers=None, cpu_offload_bytes=None)
+    launch = replace(context.launch, gpu_layers=None, cpu_moe_layers=None, cpu_offload_bytes=None)
     try:
         layout = find_layout(shape, hardware or snapshot.hardware, launch, max(len(snapshot.replicas), 1))
     except NoCeiling:
