@@ -12,6 +12,7 @@ from phasetop.cli.commands.doctor_load import OwnLoad
 from phasetop.cli.console.output import print_json, tell
 from phasetop.cli.console.progress import ProgressBar
 from phasetop.cli.options.settings import NoServer, Settings, UsageError
+from phasetop.cli.wiring.proxy import announce_proxy, let_requests_finish
 from phasetop.cli.wiring.recording import add_record_arguments, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.monitor.diagnosis.summary import DiagnosisSummary
@@ -60,8 +61,10 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             if args.json:
                 print_json(report_json(Report(visit.summary(), 0.0, idle=False), time.time()))
             raise NoServer(first.message)
+        announce_proxy(session)
         try:
             _watch(session, ticks, visit, (duration_s, settings.duration or LONGEST_S), load)
+            let_requests_finish(session)
         except KeyboardInterrupt:
             interrupted = True
         finally:
@@ -94,7 +97,7 @@ def _watch(
         for snapshot in ticks:
             visit.add(snapshot)
             probing = load is not None and load.keep_up(snapshot)
-            duration_s = longest_s if visit.is_unsettled else usual_s
+            duration_s = longest_s if visit.is_unsettled or _awaits_clients(session, visit) else usual_s
             over = visit.watched_s >= duration_s - session.interval_s / 2
             if not probing and (over or (load is not None and load.failure and visit.was_idle)):
                 return
@@ -105,6 +108,11 @@ def _watch(
             else:
                 doing = snapshot.findings[0].summary if snapshot.findings else "probing" if probing else "watching"
                 bar.show(visit.watched_s / usual_s, doing)
+
+
+def _awaits_clients(session: Session, visit: DiagnosisSummary) -> bool:
+    """It takes a while to point a client at the proxy, and two requests to see a prompt change."""
+    return session.proxy is not None and len(session.snapshots[0].requests.recent) < 2 and not visit.has_warning
 
 
 def _next_step(snapshot: Snapshot, was_idle: bool) -> str | None:

@@ -8,6 +8,7 @@ from prometheus_client import start_http_server
 
 from phasetop.cli.console.output import tell
 from phasetop.cli.options.settings import Settings, UsageError, checked, listen_address
+from phasetop.cli.wiring.proxy import announce_proxy, let_requests_finish
 from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, limit_watch, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.collectors.plain_text import plain_text
@@ -29,11 +30,14 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     where = checked(listen_address, args.listen, "--listen")
     session = open_session(args)
     try:
-        with _serving(exporter, *where) as url, recording(session, args, on_problem=tell):
+        with _serving(exporter, *where) as url, recording(session, args, on_problem=tell) as recorder:
             for count, snapshots in enumerate(session.ticks(settings.duration)):
-                exporter.show(snapshots, limits.check(snapshots))
+                is_recording = None if recorder is None else recorder.problem is None
+                exporter.show(snapshots, limits.check(snapshots), is_recording, incomplete=bool(session.notice()))
                 if count == 0:
+                    announce_proxy(session)
                     tell(f"Serving {url}" + ("" if snapshots else f" with no figures yet. {session.why_empty()}"))
+        let_requests_finish(session)
     except KeyboardInterrupt:
         pass  # the usual way to end it
     finally:

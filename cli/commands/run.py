@@ -6,14 +6,16 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from phasetop.cli.commands.report import add_format_arguments, check_output, deliver
 from phasetop.cli.console.output import tell
 from phasetop.cli.options.settings import Settings, UsageError
+from phasetop.cli.wiring.proxy import client_environment, let_requests_finish
 from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.collectors.plain_text import plain_text
@@ -55,12 +57,14 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         # Threads inherit the mask, which leaves the keys' signals to this one.
         with _keys_held():
             session = open_session(args)
+            session.want_requests(True)
             at_exit.enter_context(recording(session, args, on_problem=tell))
             watcher = _Watcher(session, limits)
             watching = at_exit.enter_context(ThreadPoolExecutor(1)).submit(watcher.watch)
             at_exit.callback(session.stop)
         watcher.has_baseline.wait(_LONGEST_START_S)
-        status = _run_command(command)
+        status = _run_command(command, os.environ | client_environment(session))
+        let_requests_finish(session)
         # Through Prometheus, the end of the work shows only in the next scrape.
         scraped = [each.setup.interval_s for each in session.targets if isinstance(each.endpoint, ScrapedEndpoint)]
         with contextlib.suppress(KeyboardInterrupt):
@@ -112,14 +116,17 @@ def _keys_held() -> Iterator[None]:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _run_command(command: Sequence[str]) -> int:
+def _run_command(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """It shares our streams and our process group, so it behaves as it would without us."""
     arrived: list[int] = []
     numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     handlers = {number: signal.signal(number, lambda which, _: arrived.append(which)) for number in heeded}
     try:
-        process = subprocess.Popen(command, close_fds=False)
+        # Windows finds a .bat or .cmd file only by its full name.
+        program = shutil.which(command[0]) or command[0]
+        words = [program, *command[1:]] if sys.platform == "win32" else command
+        process = subprocess.Popen(words, close_fds=False, env=environment)
         with _keys_held():
             while process.poll() is None:
                 _pass_on_signals(process, arrived)

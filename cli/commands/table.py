@@ -25,7 +25,7 @@ _LIMIT_BROKEN: Statuses = {FAILED: "A limit was broken"}
 _NO_ANSWER: Statuses = {NO_SERVER: "No server answered"}
 
 _SCREEN = ("theme", "no_mouse", "ascii")
-_WATCHING = tuple(name for name in OPTIONS if name not in ("theme", "no_mouse"))
+_WATCHING = tuple(name for name in OPTIONS if name not in ("theme", "no_mouse", "show_text"))
 _ROOFLINE = ("model", "quant", "kv_type", "device", "bandwidth", "gpu", "local", "ascii")
 
 
@@ -67,7 +67,7 @@ COMMANDS = {
         "send calibrated prompts and time the replies",
         ("phasetop probe 8080", "phasetop probe --test prompt --budget 120", "phasetop probe --save before.json"),
         "--test --load --save --markdown --json --api-key --served-model",
-        tuple(name for name in _WATCHING if name not in ("duration", "prometheus", "prometheus_key")),
+        tuple(name for name in _WATCHING if name not in ("duration", "prometheus", "prometheus_key", "proxy")),
         "one",
         {FAILED: "The probe failed, or its result could not be saved", **_NO_ANSWER},
     ),

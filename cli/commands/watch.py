@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from phasetop.cli.console.output import output_is_lost, print_json, tell
 from phasetop.cli.options.settings import Settings
+from phasetop.cli.wiring.proxy import announce_proxy, let_requests_finish
 from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.monitor.limits.watch import Breach, LimitWatch
@@ -29,12 +30,14 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
 def print_ticks(session: Session, args: argparse.Namespace, settings: Settings) -> int:
     limits = limit_watch(args)
     printer = TickPrinter(limits, as_json=getattr(args, "json", False))
+    announce_proxy(session)
     try:
         with recording(session, args, on_problem=tell):
             for snapshots in session.ticks(settings.duration):
                 printer.print(snapshots, unix_time_of(snapshots), session.why_empty())
                 if output_is_lost():
                     break
+        let_requests_finish(session)
     except KeyboardInterrupt:
         pass  # the usual way to end it
     finally:

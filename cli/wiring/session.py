@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from phasetop.cli.options.config import Config
 from phasetop.cli.options.settings import NoServer, Settings, UsageError
+from phasetop.cli.wiring.proxy import start_proxy
 from phasetop.cli.wiring.recording import recording
 from phasetop.cli.wiring.targets import local_finder, named_targets
 from phasetop.collectors.hardware.sources import local_sources
@@ -24,6 +25,10 @@ _NEW_OBJECTS_PER_TARGET = 1000
 def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
     config: Config = args.loaded_config
     settings = config.settings
+    listen = settings.proxy if hasattr(args, "setting_proxy") else None  # a config's proxy is not for every command
+    if listen and settings.prometheus is not None and not (args.urls and args.setting_prometheus is None):
+        raise UsageError("--proxy forwards to a server, and --prometheus reaches none. Leave one out.")
+    only_one = only_one or listen is not None
     # With the flag, names pick among Prometheus's engines. A Prometheus in the config gives way to named servers.
     flagged = getattr(args, "setting_prometheus", None) is not None
     targets = [] if flagged else named_targets(args.urls, config)
@@ -48,6 +53,8 @@ def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
     hardware = functools.partial(local_sources, gpu_counters=not settings.no_gpu_counters)
     session = Session(targets, settings.interval, hardware, None if only_one else find, why_empty, settings.requests)
     session.notice = notice or session.notice
+    if listen:
+        start_proxy(session, targets[0], listen, settings.show_text)
     return session
 
 

@@ -9,7 +9,8 @@ from typing import Literal, Protocol
 Source = Literal["sockets", "proxy"]
 Outcome = Literal["ok", "error", "abandoned"]  # abandoned: the client left first
 # evicted: the prompt did not change, but other requests took its place in the server's cache
-MissCause = Literal["text_changed", "tools_reordered", "history_rewritten", "evicted"]
+# not_cached: it did not change, no other request came between, and it was computed again all the same
+MissCause = Literal["text_changed", "tools_reordered", "history_rewritten", "evicted", "not_cached"]
 # What the sockets can only estimate of a request, by JSON name.
 TIMED_BY_SOCKETS = frozenset({"ttft_s", "queue_s", "duration_s", "decode_tokens_per_s", "worst_gap_s", "output_tokens"})
 
@@ -133,3 +134,6 @@ class ProxyControl(Protocol):
     def excerpt(self, request_id: int) -> Excerpt | None: ...
 
     def in_flight(self) -> int: ...
+
+    def stop_listening(self) -> None:
+        """Connections that are open carry on."""

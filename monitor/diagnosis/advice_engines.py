@@ -144,6 +144,11 @@ _LLAMACPP = {
         since=(9222,),
         older=Advice("use -np {slots}", "The prompt did not change. Give each chat a slot with -np {slots}."),
     ),
+    "cache_defeated.not_cached": Advice(
+        "turn the cache on",
+        'The prompt did not change. Remove "cache_prompt": false from the request. A sliding-window model needs '
+        "--swa-full.",
+    ),
     "prompt_truncated": Advice("raise -c", "Start it with a -c that gives each slot {context} tokens or more."),
     "gpu_unused": Advice(
         "check the build", "Run llama-server --list-devices. If the GPU is not listed, install the build for it."

@@ -54,7 +54,11 @@ class DiagnosisSummary:
     @property
     def is_unsettled(self) -> bool:
         """There is no warning so far, and watching for longer may turn one up."""
-        return self._latest.diagnosis.suspect and all(each.severity == "info" for each in self._worst.values())
+        return self._latest.diagnosis.suspect and not self.has_warning
+
+    @property
+    def has_warning(self) -> bool:
+        return any(each.severity != "info" for each in self._worst.values())
 
     def summary(self) -> Snapshot:
         """The last snapshot, with the diagnosis of the whole time. Its episodes are timed from the start."""

@@ -25,6 +25,7 @@ _WHAT_HAPPENED = {
     "tools_reordered": "tools are reordered",
     "history_rewritten": "history is rewritten",
     "evicted": "chats evict each other",
+    "not_cached": "nothing is reused",
 }
 
 
@@ -96,6 +97,11 @@ RULE = Rule(
             "only append",
             "In the client, only append to the history. Where it must be trimmed, cut much of it at once and seldom, "
             "not a little each turn.",
+        ),
+        "not_cached": Advice(
+            "turn the cache on",
+            "The prompt did not change. Check that the prefix cache is on, that the model stays loaded, and that no "
+            "other client uses the server past the proxy.",
         ),
         "evicted": Advice(
             "enlarge the cache",
