@@ -2,6 +2,7 @@ import os
 import random
 import secrets
 import signal
+import time
 
 import pytest
 
@@ -22,6 +23,8 @@ def own_home(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith("PHASETOP_") or name in ("OLLAMA_HOST", "NO_COLOR"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
 

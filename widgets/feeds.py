@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.limits.watch import Breach, LimitWatch
-from phasetop.monitor.live.session import Session
+from phasetop.monitor.live.session import Session, unix_time_of
 from phasetop.monitor.pipeline import Marker
 from phasetop.monitor.recording.format import RecordingError
 from phasetop.monitor.recording.recent import RecentHistory
@@ -37,6 +37,7 @@ class Update:
     recording: bool = False
     problem: str | None = None  # that lasts, such as a full disk
     breaches: tuple[Breach, ...] = ()
+    unix_offset_s: float = 0.0  # turns the snapshots' times into the clock's
 
 
 class Feed(ABC):
@@ -124,7 +125,13 @@ class LiveFeed(Feed):
         for snapshots in self.session.ticks(self._duration_s):
             problem = self._recorder.problem if self._recorder else None
             recording = self._recorder is not None and problem is None
-            update = Update(snapshots, recording=recording, problem=problem, breaches=self._limits.check(snapshots))
+            update = Update(
+                snapshots,
+                recording=recording,
+                problem=problem or self.session.notice(),
+                breaches=self._limits.check(snapshots),
+                unix_offset_s=unix_time_of(snapshots) - snapshots[0].time_s if snapshots else 0.0,
+            )
             engines = sum(max(len(snapshot.replicas), 1) for snapshot in snapshots)
             with self._lock:
                 self._past.append(update)
@@ -223,10 +230,10 @@ class ReplayFeed(Feed):
 
     def next_finding(self) -> None:
         def search() -> None:
-            self._say("Looking for the next finding…")
+            self._say("Looking for the next finding or outage…")
             found = self._playback.next_finding() is not None
             self._paused |= found
-            self._say("" if found else "No finding begins after this point.")
+            self._say("" if found else "No finding or outage begins after this point.")
 
         self._order(search)
 
@@ -236,7 +243,9 @@ class ReplayFeed(Feed):
 
     def _publish(self) -> None:
         playback = self._playback
-        clock = time.strftime("%H:%M:%S", time.localtime(playback.unix_time_s))
+        clock = time.strftime("%b %d %H:%M:%S", time.localtime(playback.unix_time_s))
         share = (playback.position_s - playback.start_s) / max(playback.end_s - playback.start_s, 1e-9)
         position = f"{clock} ×{_SPEEDS[self._speed]:g}"
-        self._deliver(Update(playback.snapshots, self._paused, position, share, problem=playback.notice))
+        offset_s = playback.unix_time_s - playback.position_s
+        update = Update(playback.snapshots, self._paused, position, share, problem=playback.notice)
+        self._deliver(replace(update, unix_offset_s=offset_s))

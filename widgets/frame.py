@@ -2,18 +2,16 @@
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.phrases import server_parts
+from phasetop.monitor.snapshot.requests import RequestsView
 from phasetop.monitor.snapshot.server import Snapshot
-from phasetop.widgets.draw.boxes import Panel, bar, boxed
-from phasetop.widgets.draw.rows import Row, beside, clip, fill, first_fitting, gap, joined, spread, width_of, wrap
+from phasetop.widgets.draw.boxes import bar
+from phasetop.widgets.draw.rows import Row, clip, first_fitting, gap, joined, spread, width_of, wrap
 from phasetop.widgets.feeds import Update
-from phasetop.widgets.pages.diagnosis import diagnosis_rows
-from phasetop.widgets.pages.fleet import entries, fleet_rows, totals_row
-from phasetop.widgets.pages.hardware import hardware_rows
-from phasetop.widgets.pages.overview import overview
-from phasetop.widgets.pages.texts import help_rows, welcome_rows
-from phasetop.widgets.panels.requests import requests_panel
+from phasetop.widgets.keys import KEYS
+from phasetop.widgets.pages.fleet import totals_row
+from phasetop.widgets.pages.table import PAGES, page_named
 from phasetop.widgets.panels.verdict import verdict_of
-from phasetop.widgets.panels.view import View, ago
+from phasetop.widgets.panels.view import View
 from phasetop.widgets.state import State
 
 _STATUS = {
@@ -25,82 +23,22 @@ _STATUS = {
     "down": ("■ down", "bad"),
     "unauthorized": ("■ needs a key", "bad"),
 }
-_OWN_KEYS = {
-    "fleet": ("↑↓ choose", "enter open", "s sort"),
-    "explain": ("↑↓ choose", "esc back"),
-    "probe": ("← → test", "enter run", "↑↓ scroll", "esc back"),
+# What stands before and after the typed text.
+_PROMPTS = {
+    "marker": (" Marker's name: ", "▏  enter drops it, esc cancels"),
+    "search": (" /", "▏  enter keeps it, esc clears it"),
+    "quit": (" Quitting cuts off the requests in the proxy.", "  y quits, any other key stays"),
 }
-_LIVE_KEYS = (
-    "p probe",
-    "d diagnosis",
-    "e explain",
-    "space pause",
-    "t theme",
-    "r requests",
-    "h hardware",
-    "← → time",
-    "+ - span",
-    "m mark",
-    "w write",
-)
-_REPLAY_KEYS = ("space pause", "← → seek", "< > speed", "n next finding", "d diagnosis", "e explain", "h hardware")
 
 
 def frame(state: State, width: int, height: int) -> list[Row]:
     view = state.view()
-    top = [_header(state, view, width), *_verdict(state, view, width, height), *_banners(state.update, width)]
+    top = [_header(state, view, width), *_verdict(state, view, width, height), *_banners(state, width)]
     bottom = _footer(state, width)
     room = max(height - len(top) - len(bottom), 0)
-    body = _page(state, view, width, room)[:room]
+    state.page_top, state.clickable = len(top), {}
+    body = page_named(state.page).draw(state, view, width, room)[:room]
     return [*top, *body, *([] for _ in range(room - len(body))), *bottom][:height]
-
-
-def _page(state: State, view: View | None, width: int, height: int) -> list[Row]:
-    if view is not None and state.page == "overview":
-        return overview(view, width, height)
-    if width < 20 or height < 3:
-        return []
-    panel = _panel(state, view, width - 4, height - 2)
-    if state.page != "explain":
-        panel.rows = _scrolled(state, panel, list(panel.rows), height - 2)
-    return boxed(panel, width, height, state.glyphs)
-
-
-def _panel(state: State, view: View | None, width: int, height: int) -> Panel:
-    if state.page == "help":
-        return Panel("Keys and signs", help_rows(width))
-    if state.page == "explain":
-        from phasetop.widgets.pages import explain  # the glossary is read only when it is asked for
-
-        panel = Panel("Explain", [])
-        text = _scrolled(state, panel, explain.term_text(view.snapshot if view else None, state.term, width), height)
-        titles = explain.term_list(state.term, width, height)
-        panel.rows = beside(titles, fill(text, width - explain.list_width(width), height))
-        return panel
-    if view is None:
-        return Panel("Welcome", welcome_rows(width) if state.update else [])
-    if state.page == "fleet":
-        rows = fleet_rows(entries(state.snapshots, state.order), state.chosen, state.order, width, height)
-        return Panel("Fleet", rows, [(f"by {state.order}", "muted")])
-    if state.page == "probe" and (run := state.probes.get(state.chosen[0])):
-        from phasetop.widgets.pages.probe import probe_rows  # most runs never probe
-
-        return Panel("Probe", probe_rows(run, state.glyphs, width))
-    if state.page == "requests":
-        slots = sum(len(replica.latest.slots) for replica in view.snapshot.replicas)
-        return requests_panel(view, width, max(height, slots + 5))
-    if state.page == "hardware":
-        return Panel("Hardware", hardware_rows(view, width, height))
-    return Panel("Diagnosis", diagnosis_rows(view, width))
-
-
-def _scrolled(state: State, panel: Panel, rows: list[Row], height: int) -> list[Row]:
-    while rows and not rows[-1]:
-        rows.pop()
-    state.scroll = min(max(state.scroll, 0), max(len(rows) - height, 0))
-    if below := max(len(rows) - height - state.scroll, 0):
-        panel.bottom_right = [(f"{'pgdn' if state.page == 'explain' else '↓'} {below} more", "accent")]
-    return rows[state.scroll :]
 
 
 def _header(state: State, view: View | None, width: int) -> Row:
@@ -123,14 +61,16 @@ def _header(state: State, view: View | None, width: int) -> Row:
 
 def _badges(update: Update, snapshot: Snapshot) -> Row:
     status, role = ("◐ connecting", "muted") if snapshot.connecting else _STATUS[snapshot.status]
-    if update.position is not None and snapshot.status == "ok":
+    if snapshot.status == "no_metrics" and "running" in snapshot.from_requests:
+        status, role = _STATUS["ok"]
+    if update.position is not None and role == "ok":
         status, role = "", "accent"
     badges = [
         [(" SIMULATED ", "warn bold reverse")] * snapshot.simulated,
         [("REC", "bad bold")] * update.recording,
         [("probing", "accent")] * snapshot.probing,
         [(status, role)] if status else [],
-        [(f"data {ago(snapshot.age_s)}", "muted")] if snapshot.age_s is not None else [],
+        [(f"data {numbers.ago(snapshot.age_s)}", "muted")] if snapshot.age_s is not None else [],
         [(f"{'‖ paused' if update.paused else '▸ replay'} {update.position}", "accent bold")]
         if update.position
         else [],
@@ -154,7 +94,8 @@ def _verdict(state: State, view: View | None, width: int, height: int) -> list[R
     return [rows[0], [*(rows[1] if len(rows) > 1 else [gap(2)]), *fix]]
 
 
-def _banners(update: Update | None, width: int) -> list[Row]:
+def _banners(state: State, width: int) -> list[Row]:
+    update = state.update
     if update is None:
         return []
     rows: list[Row] = []
@@ -163,7 +104,15 @@ def _banners(update: Update | None, width: int) -> list[Row]:
         more = f" (+{len(update.breaches) - 1} more)" if len(update.breaches) > 1 else ""
         role = "bad" if worst.decided else "warn"
         rows.append([gap(1), (" LIMIT ", f"{role} bold reverse"), (f" {worst.text}{more}", role)])
+    requests = state.server.requests if state.snapshots else None
+    if requests and requests.proxy_url and (state.page == "requests" or not _has_proxied(requests)):
+        where = [(requests.proxy_url, "accent bold"), (" (with /v1 for OpenAI's)", "muted")]
+        rows.append([(" → Point clients at ", "text"), *where])
     return rows + wrap(update.problem or "", "muted" if update.position else "warn", width, [gap(3)], most=1)
+
+
+def _has_proxied(requests: RequestsView) -> bool:
+    return any(each.source == "proxy" for each in (*requests.in_flight, *reversed(requests.recent)))
 
 
 def _footer(state: State, width: int) -> list[Row]:
@@ -173,29 +122,25 @@ def _footer(state: State, width: int) -> list[Row]:
         if share is None
         else [[gap(1), *bar(share, width - 7, "accent", state.glyphs), (f"{numbers.percent(share):>5}", "muted")]]
     )
-    if state.marker is not None:
-        return [
-            *rows,
-            [(" Marker's name: ", "accent"), (state.marker, "text bold"), ("▏  enter drops it, esc cancels", "muted")],
-        ]
+    if state.prompt is not None:
+        before, after = _PROMPTS[state.prompt.purpose]
+        return [*rows, [(before, "accent"), (state.prompt.text, "text bold"), (after, "muted")]]
     if state.notice:
         return [*rows, *wrap(state.notice, "accent", width, [gap(1)], most=2)]
-    ending = joined(999, [_key("? help"), _key("q quit")], "  ")
-    offered = joined(width - width_of(ending) - 3, [_key(each) for each in _keys(state, share is not None)], "  ")
+    ending = joined(999, [_hint("?", "help"), _hint("q", "quit")], "  ")
+    offered = joined(width - width_of(ending) - 3, [_hint(*each) for each in _hints(state, share is not None)], "  ")
     return [*rows, [gap(1), *offered, gap(2 * bool(offered)), *ending]]
 
 
-def _keys(state: State, replaying: bool) -> tuple[str, ...]:
+def _hints(state: State, is_replay: bool) -> list[tuple[str, str]]:
+    """The most needed come first, since a narrow footer drops those at the end."""
     if not state.snapshots:
-        return ("enter demo", "t theme")
-    if state.page == "probe" and (run := state.probes.get(state.chosen[0])) and run.running:
-        return ("esc cancel", "↑↓ scroll")
-    usual = _REPLAY_KEYS if replaying else _LIVE_KEYS
-    if state.page == "overview":
-        return ("f fleet",) * state.is_fleet + usual
-    return _OWN_KEYS.get(state.page, ("esc back", "↑↓ scroll", *usual))
+        return [("enter", "demo"), ("t", "theme")]
+    left_out = {"help", state.page, *["fleet"] * (not state.is_fleet), *["probe"] * is_replay}
+    pages = [(page.key, page.name) for page in PAGES if page.key and page.name not in left_out]
+    keys = [(key.shown, key.hint) for key in KEYS if key.hint and key.where != ("live" if is_replay else "replay")]
+    return [*page_named(state.page).hints, *([*keys[:4], *pages, *keys[4:]] if is_replay else [*pages, *keys])]
 
 
-def _key(text: str) -> Row:
-    key, _, action = text.rpartition(" ") if not text[0].isalpha() else text.partition(" ")
-    return [(key, "accent bold"), (f" {action}", "muted")]
+def _hint(key: str, word: str) -> Row:
+    return [(key, "accent bold"), (f" {word}", "muted")]

@@ -32,6 +32,7 @@ class Appearance:
     themes: list[Theme]
     glyphs: Glyphs
     notice: str
+    uses_mouse: bool
 
 
 def appearance(settings: Settings) -> Appearance:
@@ -44,7 +45,7 @@ def appearance(settings: Settings) -> Appearance:
     if os.environ.get("NO_COLOR") and settings.theme is None:
         themes = [NO_COLOUR]
     glyphs = ASCII if not can_show_unicode() else CONSOLE if term == "linux" else UNICODE
-    return Appearance(themes, glyphs, " ".join(problems))
+    return Appearance(themes, glyphs, " ".join(problems), not settings.no_mouse)
 
 
 def run_app(feed: Feed, looks: Appearance) -> str | None:
@@ -58,7 +59,7 @@ def run_app(feed: Feed, looks: Appearance) -> str | None:
     except BaseException:
         print(_LEAVE_SCREEN, end="", flush=True)
         raise
-    app = Dashboard(feed, looks.themes, state)
+    app = Dashboard(feed, looks.themes, state, looks.uses_mouse)
 
     def leave(*_: object) -> None:
         # Not from within a signal handler, which may have interrupted the event loop anywhere.
@@ -70,7 +71,7 @@ def run_app(feed: Feed, looks: Appearance) -> str | None:
     if hasattr(select, "poll"):
         threading.Thread(target=_on_hang_up, args=(leave,), daemon=True).start()
     gc.freeze()
-    wish = app.run(mouse=False)  # reports of its motion would cost more than all the drawing
+    wish = app.run(mouse=False)  # the app asks for clicks and the wheel by itself
     if feed.fault is not None:
         raise feed.fault
     if app.return_code:

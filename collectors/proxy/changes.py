@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.proxy.prompts import BLOCK, Part, Prompt
 from phasetop.collectors.readings.request import Excerpt, MissCause, PromptChange
 
@@ -118,6 +119,6 @@ def _excerpt(ours: Part, theirs: Part) -> Excerpt | None:
     if ours.text is None or theirs.text is None:
         return None
     at = len(os.path.commonprefix([ours.text, theirs.text]))  # noqa: RUF071  characters are meant
-    return Excerpt(
-        ours.text[max(at - _EXCERPT, 0) : at], theirs.text[at : at + _EXCERPT], ours.text[at : at + _EXCERPT]
-    )
+    pieces = (ours.text[max(at - _EXCERPT, 0) : at], theirs.text[at : at + _EXCERPT], ours.text[at : at + _EXCERPT])
+    # The bars keep the spaces at each end, which show where a piece begins.
+    return Excerpt(*(plain_text(f"|{piece}|")[1:-1] for piece in pieces))

@@ -81,6 +81,10 @@ class Request:
         return None if self.first_token_s is None or self.joined_late else self.first_token_s - self.began_s
 
     @property
+    def queue_s(self) -> float | None:
+        return None if self.started_s is None else self.started_s - self.began_s
+
+    @property
     def duration_s(self) -> float | None:
         return None if self.ended_s is None else self.ended_s - self.began_s
 

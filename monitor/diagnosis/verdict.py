@@ -2,7 +2,7 @@
 
 from phasetop.monitor.diagnosis.context import RuleContext
 from phasetop.monitor.diagnosis.signs.queue import HARMFUL_WAIT_S, LASTING_QUEUE_S, queue_wait_s
-from phasetop.monitor.formats.numbers import count, counted, duration, marked, number
+from phasetop.monitor.formats.numbers import ago, count, counted, duration, marked, number
 from phasetop.monitor.snapshot.findings import VERDICTS, VerdictKind
 from phasetop.monitor.snapshot.shown import shown
 
@@ -22,11 +22,22 @@ def verdict(context: RuleContext, awaits_warning: bool, noted: bool) -> Verdict:
     if symptom := _symptom(context):
         return symptom
     if not context.active:
-        return (_NO_FIGURES, "no_figures") if context.has_no_metrics else (_idle(context), "idle")
+        if context.has_no_metrics:
+            return _last_probe(context, "No live figures") or _NO_FIGURES, "no_figures"
+        return _last_probe(context, "Idle") or _idle(context), "idle"
     if context.tokens_per_s is None:
         return _without_speed(context)
     kind = _kind_with_speed(context, awaits_warning, noted)
     return f"{VERDICTS[kind].title}: {_figures(context)}", kind
+
+
+def _last_probe(context: RuleContext, opening: str) -> str | None:
+    """Someone who has just probed is not to be asked for a probe."""
+    probe, age_s = context.snapshot.probe, context.snapshot.probe_age_s
+    if probe is None or not probe.decode_tokens_per_s or age_s is None:
+        return None
+    speeds = f"{number(probe.decode_tokens_per_s)} tok/s, first token in {duration(probe.ttft_s)}"
+    return f"{opening}. The probe, {ago(age_s)}: {speeds}"
 
 
 def _idle(context: RuleContext) -> str:

@@ -1,5 +1,7 @@
 """Number formats. A missing figure becomes a dash here and nowhere else."""
 
+from collections.abc import Sequence
+
 DASH = "–"
 GB = 1e9
 GIB = 1 << 30
@@ -40,6 +42,15 @@ def counted(amount: float, noun: str) -> str:
 
 def percent(share: float | None) -> str:
     return DASH if share is None else f"{share:.0%}"
+
+
+def percents(amounts: Sequence[float]) -> list[str]:
+    """The shares of a whole, rounded so that they add up to 100."""
+    total = sum(amounts)
+    exact = [100 * amount / total for amount in amounts]
+    short = 100 - sum(map(int, exact))
+    rounded_up = sorted(range(len(exact)), key=lambda index: -(exact[index] % 1))[:short]
+    return [f"{int(share) + (index in rounded_up)}%" for index, share in enumerate(exact)]
 
 
 def duration(seconds: float | None) -> str:

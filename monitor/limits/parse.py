@@ -5,13 +5,11 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from phasetop.monitor.snapshot import histograms
-from phasetop.monitor.snapshot.figures import HEADLINE
+from phasetop.monitor.snapshot.figures import FIGURES, Unit
 from phasetop.monitor.snapshot.server import Bucket, Latency, Snapshot
 
-Unit = Literal["time", "share", "bytes_per_s", "number"]
 Value = float | Bucket | None
 
 _NUMBER = r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)"
@@ -66,19 +64,10 @@ def _has_finding(severities: tuple[str, ...], snapshot: Snapshot) -> bool:
     return any(finding.severity in severities for finding in snapshot.findings)
 
 
-_UNITS: Mapping[str, Unit] = {
-    "ttft_mean_s": "time",
-    "itl_mean_s": "time",
-    "prefill_share": "share",
-    "kv_occupancy": "share",
-    "cache_hit_rate": "share",
-    "bandwidth_utilisation": "share",
-    "bandwidth_bytes_per_s": "bytes_per_s",
-}
 MEASURES = {
     each.name: each
     for each in (
-        *(LimitMeasure(name, _UNITS.get(name, "number"), read) for name, read in HEADLINE.items()),
+        *(LimitMeasure(figure.name, figure.unit, figure.read) for figure in FIGURES.values()),
         LimitMeasure("queue_mean_s", "time", lambda snapshot: snapshot.now.queue_s),
         LimitMeasure("preemptions", "number", lambda snapshot: snapshot.now.preemptions),
         LimitMeasure("restarts", "number", lambda snapshot: snapshot.restarts),

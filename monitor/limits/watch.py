@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from phasetop.monitor.formats import numbers
-from phasetop.monitor.limits.parse import Limit, Unit, Value
+from phasetop.monitor.limits.parse import Limit, Value
+from phasetop.monitor.snapshot.figures import Unit
 from phasetop.monitor.snapshot.server import Bucket, Snapshot
 
 _COMPARE = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}

@@ -98,6 +98,10 @@ class Session:
         """Those that are watched now, in the order of `snapshots`."""
         return [each.target for each in list(self._watched.values())]
 
+    def index_of(self, target: Target) -> int:
+        """For `post`. An event for a target that has left is dropped."""
+        return next((index for index, each in list(self._watched.items()) if each.target is target), -1)
+
     def post(self, index: int | None, event: Event) -> None:
         """From any thread."""
         self._events.put((index, event))

@@ -27,13 +27,12 @@ def watched_text(report: Report) -> str:
 
 
 def wait_text(diagnosis: Diagnosis) -> str | None:
-    whole_s = sum(seconds for _, seconds in diagnosis.wait_s)
-    if not whole_s:
+    times_s = dict(diagnosis.wait_s)
+    if not any(times_s.values()):
         return None
-    return ", ".join(
-        f"{name} {numbers.duration(seconds)} ({numbers.percent(seconds / whole_s)})"
-        for name, seconds in diagnosis.wait_s
-    )
+    shares = numbers.percents(list(times_s.values()))
+    parts = zip(times_s.items(), shares, strict=True)
+    return ", ".join(f"{name} {numbers.duration(seconds)} ({share})" for (name, seconds), share in parts)
 
 
 def when_text(finding: Finding, diagnosis: Diagnosis) -> str | None:

@@ -23,7 +23,7 @@ def request_json(request: Request, unix_offset_s: float) -> Json:
         {
             "http_status": request.http_status,
             "ttft_s": request.ttft_s,
-            "queue_s": None if request.started_s is None else request.started_s - request.began_s,
+            "queue_s": request.queue_s,
             "duration_s": request.duration_s,
             "decode_tokens_per_s": request.decode_tokens_per_s,
             "worst_gap_s": request.worst_gap_s,

@@ -65,7 +65,11 @@ def chart_changes(snapshot: Snapshot, requests: RequestFigures) -> dict[float, d
         time_s: {field: values[name] for name, field in drawn.items()} for time_s, values in requests.points.items()
     }
     step_bytes = ratio(snapshot.bandwidth.bytes_per_s or 0.0, snapshot.now.steps_per_s or 0.0)
-    if "steps_per_s" in snapshot.from_requests and step_bytes and not snapshot.bandwidth.measured:
+    if (
+        "steps_per_s" in snapshot.from_requests
+        and step_bytes
+        and not (snapshot.bandwidth.measured or snapshot.from_probe)
+    ):
         for time_s, values in requests.points.items():
             changes[time_s]["bandwidth_bytes_per_s"] = step_bytes * (values["steps_per_s"] or 0.0)
     return changes

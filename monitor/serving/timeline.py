@@ -35,12 +35,22 @@ class Timeline:
             for device in snapshot.hardware.devices
             if device.age_s is None
         )
-        point = ChartPoint(snapshot.time_s, probing=snapshot.probing, marker=marker, devices=_shared(devices))
+        before = self._points[-1] if self._points else ChartPoint(snapshot.time_s, number=-1)
+        point = ChartPoint(
+            snapshot.time_s,
+            probing=snapshot.probing,
+            marker=marker,
+            devices=_shared(devices),
+            restarted=snapshot.restarted_s is not None and snapshot.restarted_s > before.time_s,
+            number=before.number + 1,
+        )
         if snapshot.age_s is None:
             point = replace(
                 point, running=snapshot.running, waiting=snapshot.waiting, kv_occupancy=snapshot.kv_occupancy
             )
-        if poll is not None:
+        if poll is not None and snapshot.from_probe:  # its bandwidth is that of the probe, which is over
+            point = _with_rates(point, poll)
+        elif poll is not None:
             step_bytes = ratio(snapshot.bandwidth.bytes_per_s, snapshot.now.steps_per_s)
             steps_per_s = poll.rate("steps")
             traffic = None if step_bytes is None or steps_per_s is None else step_bytes * steps_per_s

@@ -106,7 +106,6 @@ _ROWS = (
 )
 
 FIGURES: Mapping[str, Figure] = {figure.name: figure for figure in _ROWS}
-HEADLINE: Mapping[str, Callable[[Snapshot], float | None]] = {figure.name: figure.read for figure in _ROWS}
 
 
 def headline(snapshot: Snapshot) -> dict[str, float | None]:

@@ -2,21 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView, Severity, Throttle
 from phasetop.monitor.snapshot.server import Snapshot
-from phasetop.monitor.snapshot.shown import shown
 
 _RANK = {"critical": 0, "warning": 1, "info": 2}
 NOT_LOCAL = "The server is not on this machine. Give --dcgm URL to read its GPUs, or --local if it is."
-
-
-def figure(snapshot: Snapshot, name: str, style: Callable[[float | None], str]) -> str:
-    """A headline figure, with `~` where it is an estimate."""
-    return shown(snapshot, name, style).text
 
 
 def model_name(model: str) -> str:

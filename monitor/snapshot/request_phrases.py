@@ -32,3 +32,10 @@ def describe_miss(request: Request) -> str | None:
             f"{numbers.marked(numbers.whole(miss.tokens), miss.estimated)} tokens were computed again{took}."
         )
     return " ".join(sentences) or None
+
+
+def request_figure(request: Request, name: str) -> str:
+    """One of its figures, by its JSON name, with `~` where it is an estimate."""
+    style = numbers.number if name.endswith("per_s") else numbers.duration if name.endswith("_s") else numbers.count
+    value = None if request.joined_late and name == "output_tokens" else getattr(request, name)
+    return numbers.marked(style(value), name in request.estimated)

@@ -114,6 +114,8 @@ class ChartPoint:
     probing: bool = False
     marker: str | None = None
     devices: tuple["DevicePoint", ...] = ()
+    restarted: bool = False
+    number: int = 0  # of its tick
 
 
 @dataclass(frozen=True, slots=True)

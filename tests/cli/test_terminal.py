@@ -124,6 +124,18 @@ def test_a_tour_of_the_keys(start, tmp_path):
     assert replay.ends_restored() == 0
 
 
+def test_stray_output_is_painted_over_and_the_mouse_reports_no_motion(start):
+    terminal = start("demo", "idle")
+    terminal.press("", then="q quit")
+    os.write(terminal.far, b"\x1b[1;1HBroadcast message\r\n")
+    terminal.shows("Broadcast message")
+    terminal.press("\x0c", then=" phasetop  vLLM")
+    terminal.press("q")
+    assert terminal.ends_restored() == 0
+    assert terminal.sent.rindex(b"\x1b[?1000l") > terminal.sent.rindex(b"\x1b[?1000h")
+    assert b"\x1b[?1003h" not in terminal.sent and b"\x1b[?1002h" not in terminal.sent
+
+
 def test_it_follows_a_resize_and_a_server_that_fails_and_comes_back(start):
     routes = vllm_routes()
     with http_server(routes) as (url, _):

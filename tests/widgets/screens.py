@@ -5,8 +5,11 @@ from dataclasses import replace
 
 from bench import captures
 from bench.simulated import Simulated
+from phasetop.collectors.readings.engine import EngineReading, ServerInfo
+from phasetop.collectors.readings.request import CacheMiss, PromptChange, Request, RequestReading
 from phasetop.collectors.transport.http import TransportError
 from phasetop.demo.scenarios import SCENARIOS
+from phasetop.monitor.pipeline import TargetAnalysis, TargetSetup
 from phasetop.themes.glyphs import UNICODE
 from phasetop.themes.palettes import BUILT_IN
 from phasetop.widgets.draw.painting import Painter
@@ -41,7 +44,39 @@ def four_servers():
     return tuple(replace(each, name=name) for each, name in zip(snapshots, ("b", "c", "d", "a"), strict=True))
 
 
+def agent():
+    """An Ollama behind the proxy: a request that was read, one whose prompt changed, one that failed, one in flight."""
+    analysis = TargetAnalysis(TargetSetup("http://127.0.0.1:11434", "127.0.0.1:11434"))
+
+    def request(number, began_s, client="aider", **more):
+        timed = {"first_token_s": began_s + 4, "last_token_s": began_s + 6, "ended_s": began_s + 6, "output_tokens": 41}
+        usual = timed | {"outcome": "ok", "server_prefill_s": 2.0, "prompt_tokens": 900, "streams": True}
+        return Request(number, "proxy", began_s, client, "qwen3:8b", **usual | more)
+
+    changed = {"prompt_change": PromptChange(1, "messages[0]", 2496, "system")}
+    ended = {
+        106: request(1, 100),
+        113: request(2, 107, cache_miss=CacheMiss("text_changed", 1, 800, 0.3), **changed),
+        114: Request(3, "proxy", 113.5, "curl", ended_s=113.6, outcome="error", http_status=400, failure="HTTP 400."),
+    }
+    for time_s in range(100, 146):
+        so_far = {
+            "last_token_s": time_s,
+            "output_tokens": 1 + 20 * (time_s - 138),
+            "estimated": frozenset({"output_tokens"}),
+        }
+        in_flight = (request(4, 134, ended_s=None, outcome=None, server_prefill_s=None, **so_far),) * (time_s >= 138)
+        analysis.add(
+            EngineReading(time_s, "no_metrics", "It has none.", ServerInfo("ollama", "Ollama", model="qwen3:8b"))
+        )
+        finished = (ended[time_s],) if time_s in ended else ()
+        analysis.add(RequestReading(time_s, "proxy", in_flight, finished, listens_at="http://127.0.0.1:8081"))
+        snapshot = analysis.tick(time_s)
+    return snapshot
+
+
 FLEETS = {
+    "agent": lambda: (agent(),),
     "queueing": lambda: (simulated("queueing"),),
     "throttled": lambda: (simulated("thermal-throttling"),),
     "llamacpp": lambda: (captures.play("llamacpp/new-mixed")[17],),

@@ -66,7 +66,7 @@ def test_ascii_and_the_linux_console_get_only_characters_that_they_have(name):
         lines = screen(snapshots, 160, 48, page, ASCII)
         assert all(line.isascii() and len(line) == 160 for line in lines)
         if name != "fleet":
-            assert "?" not in "".join(lines[:-1])
+            assert "".join(lines[:-1]).count("?") == (page == "help")
             "".join(screen(snapshots, 160, 48, page, CONSOLE)).translate(dict.fromkeys(map(ord, "▲▼●○→←↑↓×"))).encode(
                 "cp437"
             )

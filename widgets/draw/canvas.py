@@ -48,6 +48,11 @@ class Canvas(Widget):
     def use(self, painter: Painter) -> None:
         self._painter, self.rows = painter, ()
 
+    def repaint(self) -> None:
+        """Sends every row whole, for a screen that something else has written on."""
+        rows, self._lines, self.rows = self.rows, {}, ()
+        self.show(rows, self._width)
+
     def show(self, rows: Sequence[Row], width: int) -> None:
         if width != self._width or len(rows) != len(self.rows):
             self._lines, self.rows = {}, ()

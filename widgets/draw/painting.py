@@ -1,6 +1,8 @@
 """From rows to a terminal's bytes, as few as possible. It does not need Textual, so the first frame need not wait."""
 
-from collections.abc import Sequence
+import colorsys
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -20,7 +22,27 @@ class Ink(NamedTuple):
 
 
 Run = tuple[str, Ink]
+_CUBE = (0, 95, 135, 175, 215, 255)  # the levels of each primary among the 256 colours
+_LEAST_SATURATION = 0.3
 _ATTRIBUTES = {"bold": "1", "dim": "2", "reverse": "7"}
+
+
+def _of_same_hue(colour: str) -> str:
+    """The nearest of the 256 colours by plain distance is often a grey, or of another hue, for a darkened one."""
+
+    def as_hsv(levels: Iterable[int]) -> tuple[float, float, float]:
+        return colorsys.rgb_to_hsv(*(level / 255 for level in levels))
+
+    hue, saturation, value = as_hsv(bytes.fromhex(colour[1:]))
+    if saturation < _LEAST_SATURATION or saturation * value < _LEAST_SATURATION / 2:
+        return colour
+
+    def distance(entry: tuple[int, tuple[int, ...]]) -> float:
+        other = as_hsv(entry[1])
+        turn = abs(other[0] - hue)
+        return 8 * min(turn, 1 - turn) + abs(other[1] - saturation) + 2 * abs(other[2] - value)
+
+    return f"color({min(enumerate(itertools.product(_CUBE, repeat=3), 16), key=distance)[0]})"
 
 
 class Painter:
@@ -70,6 +92,8 @@ class Painter:
         front = self._theme.colour(name, int(strength or 100))
         if name == "muted" and strength and front == self._theme.colour(name):
             attributes = "dim"  # old figures, in a theme that cannot shade them
+        if self._system is ColorSystem.EIGHT_BIT and front.startswith("#"):
+            front = _of_same_hue(front)
         self._inks[role] = Ink(front, self._theme.colour("background"), attributes)
         return self._inks[role]
 

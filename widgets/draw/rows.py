@@ -85,6 +85,11 @@ def wrap(text: str, role: str, width: int, lead: Row | None = None, most: int | 
     return [clip([*start, (line, role)], width) for start, line in zip(starts, lines, strict=False)]
 
 
+def key_rows(pairs: Sequence[tuple[str, str]], width: int, indent: int) -> list[Row]:
+    """Each text, wrapped beside its key."""
+    return [row for key, text in pairs for row in wrap(text, "text", width, [(f"{key:{indent}}", "accent bold")])]
+
+
 def fill(rows: Sequence[Row], width: int, height: int) -> list[Row]:
     return [pad(row, width) for row in rows[:height]] + [[gap(width)] for _ in range(height - len(rows))]
 

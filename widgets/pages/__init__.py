@@ -1,1 +1,1 @@
-"""One file for each screen. A page is a function from the view and a size to rows of text."""
+"""One file for each page, and one row in `table.py`."""

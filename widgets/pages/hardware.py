@@ -3,21 +3,27 @@
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.hardware import DeviceView
 from phasetop.monitor.snapshot.phrases import NOT_LOCAL, describe_throttle
+from phasetop.widgets.draw.boxes import Panel
 from phasetop.widgets.draw.rows import Row, beside, fill, gap, shares, spread, wrap
+from phasetop.widgets.pages.page import Page, scrolled
 from phasetop.widgets.panels.device import SERIES, device_chart, device_facts
 from phasetop.widgets.panels.view import SEVERITIES, View
+from phasetop.widgets.state import State
 
-_FACTS_ROWS = 9
-_LEAST_CHART_WIDTH = 34
+_LEAST_CHART_WIDTH, _LEAST_CHART_ROWS = 34, 2
 
 
-def hardware_rows(view: View, width: int, height: int) -> list[Row]:
-    hardware = view.snapshot.hardware
-    rows = [row for problem in hardware.problems for row in (*wrap(problem, "warn", width, [("▲ ", "warn")]), [])]
-    room = height // max(len(hardware.devices), 1) - _FACTS_ROWS
-    for device in hardware.devices:
-        rows += [*_facts(view, device, width), *_charts(view, device, width, room), []]
-    return rows or wrap(NOT_LOCAL, "muted", width)
+class Hardware(Page):
+    def panel(self, state: State, view: View, width: int, height: int) -> Panel:
+        hardware = view.snapshot.hardware
+        rows = [row for problem in hardware.problems for row in (*wrap(problem, "warn", width, [("▲ ", "warn")]), [])]
+        facts = [_facts(view, device, width) for device in hardware.devices]
+        room = height - len(rows) - sum(len(each) + 1 for each in facts) + 1
+        rooms = shares(max(room, 0), len(facts)) if facts else []
+        for device, own_facts, rows_high in zip(hardware.devices, facts, rooms, strict=True):
+            rows += [*own_facts, *_charts(view, device, width, rows_high), []]
+        panel = Panel("Hardware", rows or wrap(NOT_LOCAL, "muted", width), bottom_right=view.span * bool(facts))
+        return scrolled(state, panel, height)
 
 
 def _facts(view: View, device: DeviceView, width: int) -> list[Row]:
@@ -45,11 +51,19 @@ def _charts(view: View, device: DeviceView, width: int, room: int) -> list[Row]:
     across = max(min(len(names), width // _LEAST_CHART_WIDTH), 1)
     across = 2 if across == 3 and len(names) == 4 else across
     bands = [names[start : start + across] for start in range(0, len(names), across)]
-    height = min(max(room // max(len(bands), 1) - 1, 2), 12)
     rows = []
-    for band in bands:
+    for band, rows_high in zip(bands, shares(room, len(bands)) if bands else (), strict=True):
+        height = max(rows_high - 2, _LEAST_CHART_ROWS)
         columns = [
-            fill([[gap(7), (name, "muted")], *device_chart(view, device, name, wide - 1, height)], wide, height + 1)
+            fill(
+                [
+                    [gap(7), (name, "muted")],
+                    *device_chart(view, device, name, wide - 1, height),
+                    view.axis_row(wide - 1),
+                ],
+                wide,
+                height + 2,
+            )
             for name, wide in zip(band, shares(width, across), strict=False)
         ]
         rows += beside(*columns)

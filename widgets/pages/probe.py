@@ -3,14 +3,28 @@
 from phasetop.monitor.probe.runner import TESTS
 from phasetop.monitor.probe.text.sections import Chart, Section, sections
 from phasetop.themes.glyphs import Glyphs
-from phasetop.widgets.draw.boxes import bar
+from phasetop.widgets.draw.boxes import Panel, bar
 from phasetop.widgets.draw.rows import Row, table, wrap
-from phasetop.widgets.pages.probe_run import ProbeRun
+from phasetop.widgets.pages.page import Page, scrolled
+from phasetop.widgets.panels.view import View
+from phasetop.widgets.probe_run import ProbeRun
+from phasetop.widgets.state import State
 
 _LONGEST_BAR = 70
 
 
-def probe_rows(run: ProbeRun, glyphs: Glyphs, width: int) -> list[Row]:
+class Probe(Page):
+    hints = (("← →", "test"), ("enter", "run"), ("↑↓", "scroll"), ("esc", "back or cancel"))
+
+    def panel(self, state: State, view: View, width: int, height: int) -> Panel:
+        return scrolled(state, Panel("Probe", _rows(state.probe, state.glyphs, width) if state.probe else []), height)
+
+    def confirm(self, state: State) -> None:
+        if state.probe:
+            state.probe.start()
+
+
+def _rows(run: ProbeRun, glyphs: Glyphs, width: int) -> list[Row]:
     tabs = [(f" {name} ", "accent bold reverse" if name == run.test else "muted") for name in TESTS]
     description = TESTS[run.test]
     rows = [tabs, *wrap(f"{description[0].upper()}{description[1:]}. {run.cost()}", "muted", width), []]

@@ -7,7 +7,7 @@ from phasetop.monitor.snapshot.bandwidth import BandwidthView
 from phasetop.widgets.draw.boxes import Panel, bar
 from phasetop.widgets.draw.charts import chart
 from phasetop.widgets.draw.rows import Row, fill, first_fitting, joined, width_of, wrap
-from phasetop.widgets.panels.view import View, ago
+from phasetop.widgets.panels.view import View
 
 _LEAST_CHART = 3
 
@@ -23,7 +23,7 @@ def bandwidth_panel(view: View, width: int, height: int) -> Panel:
     elif traffic.utilisation is None:
         rows += view.reasons(width, room, "bandwidth_utilisation")
     rows += filter(None, (_step(traffic, width), _ceiling(traffic, width), _decoding(traffic, width)))
-    has_chart = height >= 4 + _LEAST_CHART and traffic.bytes_per_s is not None
+    has_chart = height >= 4 + _LEAST_CHART and view.has_charted("bandwidth_bytes_per_s")
     text_height = max(4, min(height - _LEAST_CHART - 1, 7)) if has_chart else height
     rows += filter(None, (_prefill(traffic, width), _estimate(traffic)))
     for note in traffic.notes:
@@ -34,8 +34,8 @@ def bandwidth_panel(view: View, width: int, height: int) -> Panel:
         rows += chart(view.axis(width), plot, height - len(rows), "bandwidth", view.glyphs, numbers.gigabytes, top)
     source = traffic.ceiling_source or ""
     if snapshot.from_probe and snapshot.probe_age_s is not None:
-        source = f"probe, {ago(snapshot.probe_age_s)}"
-    span = view.span(view.axis(width)) * has_chart
+        source = f"probe, {numbers.ago(snapshot.probe_age_s)}"
+    span = view.span * has_chart
     return Panel("Bandwidth", rows, [(source, "muted")] if source else [], bottom_right=span)
 
 

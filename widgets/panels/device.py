@@ -9,7 +9,7 @@ from phasetop.monitor.snapshot.server import ChartPoint
 from phasetop.widgets.draw.boxes import Panel, bar
 from phasetop.widgets.draw.charts import chart
 from phasetop.widgets.draw.rows import Row, beside, dimmed, fill, first_fitting, joined, shares, spread, width_of, wrap
-from phasetop.widgets.panels.view import SEVERITIES, View, ago
+from phasetop.widgets.panels.view import SEVERITIES, View
 
 _CHART_LABEL = 5
 # A label, the field of DevicePoint, and the scale's format.
@@ -51,7 +51,7 @@ def device_panel(view: View, width: int, height: int) -> Panel:
     name = describe_devices(tuple(shown))
     extent = [(summary.extent, "muted" if border == "faint" else border)] if summary.extent else []
     title = "CPU" if shown and not gpus else "GPU"
-    span = view.span(view.axis(width - _CHART_LABEL)) * has_charts
+    span = view.span * has_charts
     return Panel(title, rows, [(name, "muted")] if name else [], extent, span, border)
 
 
@@ -70,7 +70,7 @@ def device_facts(view: View, device: DeviceView, width: int) -> list[Row]:
     rows = [_heat_and_power(device, width), _clock_and_load(view, device, width), _memory(view, device, width)]
     rows = [row for row in rows if row]
     if device.age_s is not None:
-        return dimmed([spread(rows[0], [(ago(device.age_s), "muted")], width), *rows[1:]] if rows else [])
+        return dimmed([spread(rows[0], [(numbers.ago(device.age_s), "muted")], width), *rows[1:]] if rows else [])
     return rows
 
 

@@ -4,14 +4,16 @@ from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.findings import Finding
 from phasetop.widgets.draw.boxes import Panel
 from phasetop.widgets.draw.rows import Row, wrap
-from phasetop.widgets.panels.view import SEVERITIES, View, ago
+from phasetop.widgets.panels.verdict import TONES
+from phasetop.widgets.panels.view import SEVERITIES, View
 
 
 def findings_panel(view: View, width: int, height: int) -> Panel:
     diagnosis = view.snapshot.diagnosis
     rows = [row for finding in diagnosis.findings for row in (*finding_rows(finding, width), [])]
     if not rows:
-        mark = [("✓ ", "ok")] if diagnosis.healthy else [("○ ", "muted")]
+        sign, role = TONES[diagnosis.tone]
+        mark = [(f"{sign} ", role)]
         rows = [*wrap(diagnosis.verdict, "text", width, mark), []] if diagnosis.verdict else []
     if diagnosis.ruled_out:
         rows += [*wrap(", ".join(diagnosis.ruled_out), "muted", width, [("ruled out  ", "ok")]), []]
@@ -38,6 +40,6 @@ def episode_rows(view: View, width: int) -> list[Row]:
     for episode in reversed(view.snapshot.diagnosis.episodes):
         mark, role = SEVERITIES[episode.severity]
         lasted = "ongoing" if episode.ended_s is None else f"for {numbers.duration(episode.ended_s - episode.began_s)}"
-        when = f"{ago(view.snapshot.time_s - episode.began_s)}, {lasted}"
+        when = f"{numbers.ago(view.snapshot.time_s - episode.began_s)}, {lasted}"
         rows += wrap(episode.summary, "text", width, [(f"{mark} ", role), (f"{when:23} ", "muted")], most=1)
     return rows

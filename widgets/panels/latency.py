@@ -4,10 +4,11 @@ from operator import attrgetter
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.server import Figures, Latency
+from phasetop.monitor.snapshot.shown import last_shown
 from phasetop.widgets.draw.boxes import Panel, stacked_bar
 from phasetop.widgets.draw.charts import chart
 from phasetop.widgets.draw.rows import Row, beside, dimmed, fill, first_fitting, joined, shares, spread
-from phasetop.widgets.panels.view import View, ago
+from phasetop.widgets.panels.view import View
 
 _CHART_LABEL = 5
 
@@ -20,7 +21,7 @@ def latency_panel(view: View, width: int, height: int) -> Panel:
     if not split and snapshot.total.decode_s is not None:
         split, held = _request_time(view, snapshot.total, width, "all requests"), None
     rows += (dimmed(split) if held else split) or view.reasons(width, 2, "ttft_mean_s", "itl_mean_s")
-    axis, has_charts = view.axis(width - _CHART_LABEL), height >= 7
+    axis, has_charts = view.axis(width - _CHART_LABEL), height >= 7 and view.has_charted("itl_s")
     if has_charts:
         rows = fill(rows, width, 4 + (height >= 11))
         heights = shares(height - len(rows), 2)
@@ -28,22 +29,26 @@ def latency_panel(view: View, width: int, height: int) -> Panel:
             plot = chart(axis, attrgetter(f"{name.lower()}_s"), rows_high, role, view.glyphs, numbers.duration)
             rows += beside(fill([[(name, "muted")]], _CHART_LABEL, rows_high), plot)
     from_probe = snapshot.from_probe and snapshot.probe_age_s is not None
-    source = [(f"probe, {ago(snapshot.probe_age_s or 0)}" if from_probe else "mean", "muted")]
-    return Panel("Latency", rows, source, bottom_right=view.span(axis) * has_charts)
+    lost_some = snapshot.now.failed_requests or snapshot.now.abandoned_requests
+    whose = ("mean of those served", "warn") if lost_some else ("mean", "muted")
+    source = [(f"probe, {numbers.ago(snapshot.probe_age_s or 0)}", "muted") if from_probe else whose]
+    return Panel("Latency", rows, source, bottom_right=view.span * has_charts)
 
 
 def _line(view: View, label: str, role: str, width: int) -> Row:
     name, of = f"{label.lower()}_mean_s", attrgetter(label.lower())
     held = view.snapshot.held.get(name)
     latency: Latency = of(held.figures if held else view.snapshot.now)
-    mark = "~" if name in view.snapshot.estimated and latency.mean_s is not None else ""
-    value = f"{mark + numbers.duration(latency.mean_s):>8}"
+    mean = last_shown(view.snapshot, name)
+    value = f"{mean.text:>8}"
     start = [(f"{label:4}", role), (value, "muted" if latency.mean_s is None else "text bold")]
     if held:
-        return dimmed([spread(start, [(ago(held.age_s), "muted")], width)])[0]
+        return dimmed([spread(start, [(numbers.ago(held.age_s), "muted")], width)])[0]
     count = [(f"n={numbers.count(latency.samples)}", "muted")] if latency.samples else []
     p50, p95, p99 = (
-        [(f"  {which} ", "muted"), (f"{numbers.duration_range(*bucket):10}", "text")] if bucket else []
+        [(f"  {which} ", "muted"), (f"{numbers.marked(numbers.duration_range(*bucket), mean.estimated):10}", "text")]
+        if bucket
+        else []
         for which, bucket in (("p50", latency.p50_s), ("p95", latency.p95_s), ("p99", latency.p99_s))
     )
     choices = [*start, *p50, *p95, *p99], [*start, *p50, *p95], [*start, *p95]
@@ -57,6 +62,7 @@ def _request_time(view: View, figures: Figures, width: int, whose: str = "a requ
         return []
     lead = [(f"{whose} ", "muted"), (f"{numbers.duration(total_s)} ", "text")]
     parts = [(seconds or 0.0, role) for role, seconds in times.items()]
-    legend = [[(f"{role} ", role), (numbers.percent(seconds / total_s), "text")] for seconds, role in parts]
+    percents = numbers.percents([seconds for seconds, _ in parts])
+    legend = [[(f"{role} ", role), (share, "text")] for role, share in zip(times, percents, strict=True)]
     bar = stacked_bar(parts, width - sum(len(text) for text, _ in lead), view.glyphs)
     return [[*lead, *bar], first_fitting(width, joined(99, legend, "   "), joined(99, legend, " "))]

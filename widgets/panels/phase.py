@@ -3,76 +3,89 @@
 from operator import attrgetter
 
 from phasetop.monitor.formats import numbers
+from phasetop.monitor.snapshot.shown import last_shown
 from phasetop.widgets.draw.boxes import Panel, big_digits, stacked_bar
-from phasetop.widgets.draw.charts import AXIS, chart, with_marks
-from phasetop.widgets.draw.rows import Row, beside, dimmed, fill, gap, joined, right_aligned, shares, width_of
-from phasetop.widgets.panels.view import View, ago
+from phasetop.widgets.draw.charts import chart
+from phasetop.widgets.draw.rows import Row, Span, beside, dimmed, fill, gap, joined, right_aligned, shares, width_of
+from phasetop.widgets.panels.view import View
 
 _LABEL = 21
+_ONE_STREAM = 1.2  # requests in a mean step
 _BIG_FROM = 4  # rows for each phase
 
 
 def phase_panel(view: View, width: int, height: int) -> Panel:
     snapshot = view.snapshot
-    has_bar = height >= 10
-    spacer = height >= 12
-    heights = shares(height - has_bar - 2 * spacer, 2)[::-1]
-    big = view.glyphs.big_digits and heights[0] >= _BIG_FROM and width >= 90
+    has_bar, has_axis, spacer = height >= 11, height >= 5, height >= 13
+    room = height - has_bar - has_axis - 2 * spacer
+    # A server that gives no prefill rate needs only a line to say so.
+    gives_prefill = view.has_charted("prefill_tokens_per_s") or not view.has_charted("decode_tokens_per_s")
+    heights = shares(room, 2)[::-1] if gives_prefill or room < 4 else [2, room - 2]
     axis = view.axis(width - _LABEL)
     rows = [_share(view, width)] if has_bar else []
     for phase, rows_high in zip(("prefill", "decode"), heights, strict=True):
-        plot = chart(axis, attrgetter(f"{phase}_tokens_per_s"), rows_high, phase, view.glyphs)
-        if plot and phase == "prefill":
-            plot[0] = with_marks(plot[0], axis)
+        name = f"{phase}_tokens_per_s"
+        plot = chart(axis, attrgetter(name), rows_high, phase, view.glyphs)
+        if not view.has_charted(name) and (snapshot.now.span_s or not snapshot.replicas):
+            for index, line in enumerate(view.reasons(axis.width - 1, min(rows_high, 2), name)):
+                plot[index] = [*plot[index][:2], gap(1), *line]
+        big = view.glyphs.big_digits and rows_high >= _BIG_FROM and width >= 90
         rows += [[]] * spacer + beside(fill(_label(view, phase, big), _LABEL, len(plot)), plot)
-    if snapshot.now.generated_tokens is None and (snapshot.now.span_s or not snapshot.replicas):
-        rows = _with_reason(view, rows, has_bar + spacer, width)
-    span = view.span(axis)
-    return Panel("Phase", rows, [] if has_bar else _share(view, min(width - 12, 55)), _load(view, width - 14), span)
-
-
-def _with_reason(view: View, rows: list[Row], first: int, width: int) -> list[Row]:
-    """An engine with no live rates leaves the charts empty, so the reason takes their place."""
-    if any(point.decode_tokens_per_s for point in view.snapshot.history[-view.ticks :]):
-        return rows
-    reason = view.reasons(width - _LABEL - AXIS - 1, 2, "decode_tokens_per_s")
-    for index, line in enumerate(reason[: len(rows) - first], first):
-        rows[index] = [*rows[index][:-1], gap(1), *line]
-    return rows
+    rows += [[gap(_LABEL), *view.axis_row(width - _LABEL)]] * has_axis
+    share = [] if has_bar else _share(view, min(width - 12, 55))
+    return Panel("Phase", rows, share, _load(view, width - 14), view.span)
 
 
 def _share(view: View, width: int) -> Row:
-    snapshot = view.snapshot
-    held = snapshot.held.get("prefill_share")
-    share = held.figures.prefill_share if held else snapshot.now.prefill_share
-    mark = "~" if "prefill_share" in snapshot.estimated and share is not None else ""
-    rest = None if share is None else 1 - round(share, 2)
-    left = [("prefill ", "prefill"), (f"{mark + numbers.percent(share):<6}", "prefill bold")]
-    right = [(f"{mark + numbers.percent(rest):>6}", "decode bold"), (" decode", "decode")]
-    right += [(f" {ago(held.age_s)}", "muted")] if held else []
-    parts = [(share or 0.0, "prefill"), (rest or 0.0, "decode")]
+    share = last_shown(view.snapshot, "prefill_share")
+    rest = last_shown(view.snapshot, "prefill_share", _rest_of_the_time)
+    left = [("prefill ", "prefill"), (f"{share.text:<6}", "prefill bold")]
+    right = [(f"{rest.text:>6}", "decode bold"), (" decode", "decode")]
+    right += [(f" {share.age}", "muted")] if share.age else []
+    parts = [] if share.value is None else [(share.value, "prefill"), (1 - share.value, "decode")]
     row = [*left, *stacked_bar(parts, width - width_of(left) - width_of(right), view.glyphs), *right]
-    return dimmed([row])[0] if held or share is None else row
+    return dimmed([row])[0] if share.age or share.value is None else row
+
+
+def _rest_of_the_time(share: float | None) -> str:
+    return numbers.percent(None if share is None else 1 - round(share, 2))
 
 
 def _label(view: View, phase: str, big: bool) -> list[Row]:
-    snapshot = view.snapshot
-    text, role = view.figure(f"{phase}_tokens_per_s", numbers.number, f"{phase} bold")
-    now, probe = snapshot.now, snapshot.probe if snapshot.from_probe else None
-    if probe:
-        speed = probe.prefill_tokens_per_s if phase == "prefill" else probe.decode_tokens_per_s
-        detail = f"probe: {numbers.number(speed)}" if speed else ""
-    elif phase == "prefill":
-        speed = now.prefill_speed_tokens_per_s
-        detail = f"~{numbers.number(speed)} while reading" if speed else "reading…" if snapshot.prefilling else ""
-    else:
-        detail = f"{numbers.number(now.stream_tokens_per_s)} per stream" if now.stream_tokens_per_s else ""
+    (text, role), detail = _prefill_speeds(view) if phase == "prefill" else _decode_speeds(view)
     if big and len(text) <= 7:
         return [[(phase, phase), (" tok/s", "muted")], *big_digits(text, role), [(detail, "muted")]]
     return [
         [(f"{phase:8}", phase), (f"{text:>7}", role), (" tok/s", "muted")],
         right_aligned([(detail, "muted")], _LABEL),
     ]
+
+
+def _prefill_speeds(view: View) -> tuple[Span, str]:
+    """The large figure, and the small one under it."""
+    snapshot, rate = view.snapshot, view.figure("prefill_tokens_per_s", role="prefill bold")
+    if snapshot.from_probe and snapshot.probe:
+        return rate, _probed(snapshot.probe.prefill_tokens_per_s)
+    if speed := snapshot.now.prefill_speed_tokens_per_s:
+        return rate, f"{numbers.marked(numbers.number(speed))} while reading"
+    return rate, "reading…" if snapshot.prefilling else ""
+
+
+def _decode_speeds(view: View) -> tuple[Span, str]:
+    snapshot, rate = view.snapshot, view.figure("decode_tokens_per_s", role="decode bold")
+    if snapshot.from_probe and snapshot.probe:
+        return rate, _probed(snapshot.probe.decode_tokens_per_s)
+    if not snapshot.now.stream_tokens_per_s:
+        return rate, ""
+    each = view.figure("itl_mean_s", lambda gap_s: numbers.number(1 / gap_s if gap_s else None), "decode bold")
+    # The overall rate counts the time spent on prompts too, and one user wants to know how fast the words come.
+    if snapshot.running == 1 and (snapshot.now.batch or 1.0) < _ONE_STREAM:
+        return each, f"{rate[0]} overall"
+    return rate, f"{each[0]} per stream"
+
+
+def _probed(speed: float | None) -> str:
+    return f"probe: {numbers.number(speed)}" if speed else ""
 
 
 def _load(view: View, width: int) -> Row:
@@ -82,11 +95,13 @@ def _load(view: View, width: int) -> Row:
     now = snapshot.now
     parts = [[view.figure("running", numbers.whole), (" running", "muted")]]
     if snapshot.waiting is not None:
-        parts.append(
-            [(numbers.whole(snapshot.waiting), "queue bold" if snapshot.waiting else "text"), (" waiting", "muted")]
-        )
+        role = "queue bold" if snapshot.waiting else "text"
+        parts.append([view.figure("waiting", numbers.whole, role), (" waiting", "muted")])
+    for what, count in (("failed", now.failed_requests), ("gave up", now.abandoned_requests)):
+        if count:
+            parts.append([(numbers.whole(count), "bad bold"), (f" {what}", "muted")])
     if len(snapshot.replicas) > 1:
-        parts.append([(f"{len(snapshot.replicas)}", "text"), (" engines", "muted")])
+        parts.append([(f"{len(snapshot.replicas)}", "text"), (" replicas", "muted")])
     if now.steps_per_s:
         parts.append([view.figure("steps_per_s", numbers.number, "text"), (" steps/s", "muted")])
     if (now.tokens_per_step or 0) > 1.05:

@@ -12,7 +12,7 @@ from phasetop.widgets.panels.view import View
 _CHART_LABEL = 8
 
 
-def requests_panel(view: View, width: int, height: int) -> Panel:
+def load_panel(view: View, width: int, height: int) -> Panel:
     snapshot = view.snapshot
     slots = [slot for replica in snapshot.replicas for slot in replica.latest.slots]
     rows = [row for row in (_totals(view, width), _speculation(view, width)) if row]
@@ -22,7 +22,7 @@ def requests_panel(view: View, width: int, height: int) -> Panel:
         shown = slots if len(slots) <= room else sorted(slots, key=lambda slot: slot.phase == "idle")[:room]
         lines = [_slot(view, slot, max(width - 56, 6)) for slot in shown]
         rows += [[], *table(("slot", "phase", "context", "tokens", "out", "tok/s", "cached"), lines, width, left=3)]
-    axis, has_charts = view.axis(width - _CHART_LABEL), height - len(rows) >= 3
+    axis, has_charts = view.axis(width - _CHART_LABEL), height - len(rows) >= 3 and view.has_charted("running")
     if has_charts:
         rows.append([])
         series = (("running", "decode"), ("waiting", "queue"))
@@ -31,17 +31,21 @@ def requests_panel(view: View, width: int, height: int) -> Panel:
             rows += beside(fill([[(name, "muted")]], _CHART_LABEL, rows_high), plot)
     limit = snapshot.info.launch.slots if snapshot.info else None
     slot_count = [(f"{limit} slot{'s' * (limit != 1)}", "muted")] if limit else []
-    return Panel("Requests", rows, slot_count, bottom_right=view.span(axis) * has_charts)
+    return Panel("Batch and queue", rows, slot_count, bottom_right=view.span * has_charts)
 
 
 def _totals(view: View, width: int) -> Row:
-    total = view.snapshot.total
+    total, estimated = view.snapshot.total, view.snapshot.estimated & view.snapshot.from_requests
     amounts = (
-        ("requests", total.requests),
-        ("tokens out", total.generated_tokens),
-        ("computed", total.prompt_tokens_computed),
+        ("requests", total.requests, False),
+        ("tokens out", total.generated_tokens, "decode_tokens_per_s" in estimated),
+        ("computed", total.prompt_tokens_computed, "prefill_tokens_per_s" in estimated),
     )
-    parts = [[(numbers.count(amount), "text"), (f" {name}", "muted")] for name, amount in amounts if amount is not None]
+    parts = [
+        [(numbers.marked(numbers.count(amount), is_rough), "text"), (f" {name}", "muted")]
+        for name, amount, is_rough in amounts
+        if amount is not None
+    ]
     return [("so far ", "muted"), *joined(width - 7, parts)] if parts else []
 
 
