@@ -27,6 +27,7 @@ from phasetop.monitor.pipeline import SourceStarted, TargetSetup
 from phasetop.monitor.recording.playback import Playback
 from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recorder import Recorder
+from phasetop.monitor.recording.series import Series
 
 HOUR_S = 3600
 CAPTURE = "vllm/saturated"
@@ -92,7 +93,7 @@ def opening_s(path: Path) -> float:
 
 
 def seek_s(path: Path) -> float:
-    playback = Playback(path)
+    playback = Playback(Series(path))
     start_s = time.monotonic()
     playback.seek(playback.end_s)
     return time.monotonic() - start_s

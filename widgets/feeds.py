@@ -129,7 +129,7 @@ class LiveFeed(Feed):
                 snapshots,
                 recording=recording,
                 problem=problem or self.session.notice(),
-                breaches=self._limits.check(snapshots),
+                breaches=self._limits.check(snapshots, unix_time_of(snapshots)),
                 unix_offset_s=unix_time_of(snapshots) - snapshots[0].time_s if snapshots else 0.0,
             )
             engines = sum(max(len(snapshot.replicas), 1) for snapshot in snapshots)

@@ -13,7 +13,8 @@ from phasetop.monitor.probe import saved
 from phasetop.monitor.probe.results import comparison as probe_comparison
 from phasetop.monitor.probe.results.comparison import SavedProbe
 from phasetop.monitor.probe.text import comparison as probe_text
-from phasetop.monitor.recording.reader import NotARecording, Recording
+from phasetop.monitor.recording.reader import NotARecording
+from phasetop.monitor.recording.series import Series
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, settings: Settings) -> int:
     with recording_errors():
         before, after = _open(Path(args.a).expanduser()), _open(Path(args.b).expanduser())
-        if isinstance(before, Recording) and isinstance(after, Recording):
+        if isinstance(before, Series) and isinstance(after, Series):
             return compare_recordings.run(before, after, args)
     if not (isinstance(before, SavedProbe) and isinstance(after, SavedProbe)):
         raise UsageError("One file is a recording and the other a saved probe. Give two of one kind.")
@@ -41,9 +42,9 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     return 0
 
 
-def _open(path: Path) -> Recording | SavedProbe:
+def _open(path: Path) -> Series | SavedProbe:
     try:
-        return Recording(path)
+        return Series(path)
     except NotARecording:
         if not path.is_file():
             raise

@@ -6,8 +6,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from phasetop.cli.commands import watch
+from phasetop.cli.console.output import tell
 from phasetop.cli.options.settings import Settings
-from phasetop.cli.wiring.recording import limit_watch, recording
+from phasetop.cli.wiring.limits import limit_watch
+from phasetop.cli.wiring.recording import recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.monitor.live.session import Session
 
@@ -34,13 +36,16 @@ def show(session: Session, args: argparse.Namespace, settings: Settings) -> int:
     from phasetop.widgets.feeds import LiveFeed
     from phasetop.widgets.state import WANTS_DEMO
 
-    looks, limits = appearance(settings), limit_watch(args)
+    failures: list[str] = []  # told once the screen is gone
+    looks, limits = appearance(settings), limit_watch(args, say=failures.append)
     with recording(session, args) as recorder:
         wish = run_app(LiveFeed(session, settings.duration, limits, recorder), looks)
+    for failure in dict.fromkeys(failures):
+        tell(failure)
     if wish == WANTS_DEMO:
         from phasetop.cli.wiring.simulated import simulated_session
 
-        args.record = None  # it was meant for a real server
+        args.record = args.keep = None  # it was meant for a real server
         with simulated_session(settings) as simulated:
             return show(simulated, args, settings)
     return 0

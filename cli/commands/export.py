@@ -8,10 +8,12 @@ from prometheus_client import start_http_server
 
 from phasetop.cli.console.output import tell
 from phasetop.cli.options.settings import Settings, UsageError, checked, listen_address
+from phasetop.cli.wiring.limits import add_limit_arguments, conclude, limit_watch
 from phasetop.cli.wiring.proxy import announce_proxy, let_requests_finish
-from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, limit_watch, recording
+from phasetop.cli.wiring.recording import add_record_arguments, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.collectors.plain_text import plain_text
+from phasetop.monitor.live.session import unix_time_of
 from phasetop.monitor.output.exporter import Exporter
 
 _LOOPBACK, _PORT = "127.0.0.1", 9877
@@ -33,7 +35,12 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         with _serving(exporter, *where) as url, recording(session, args, on_problem=tell) as recorder:
             for count, snapshots in enumerate(session.ticks(settings.duration)):
                 is_recording = None if recorder is None else recorder.problem is None
-                exporter.show(snapshots, limits.check(snapshots), is_recording, incomplete=bool(session.notice()))
+                exporter.show(
+                    snapshots,
+                    limits.check(snapshots, unix_time_of(snapshots)),
+                    is_recording,
+                    incomplete=bool(session.notice()),
+                )
                 if count == 0:
                     announce_proxy(session)
                     tell(f"Serving {url}" + ("" if snapshots else f" with no figures yet. {session.why_empty()}"))
@@ -42,6 +49,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         pass  # the usual way to end it
     finally:
         session.stop()
+    conclude(limits)
     return 0
 
 

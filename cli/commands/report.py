@@ -1,6 +1,7 @@
 """`phasetop report`: a recording, summed up. `run` prints its report the same way."""
 
 import argparse
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -8,11 +9,14 @@ from pathlib import Path
 from phasetop.cli.console.output import tell
 from phasetop.cli.console.progress import ProgressBar
 from phasetop.cli.options.settings import Settings, UsageError
-from phasetop.cli.wiring.recording import recording_errors
+from phasetop.cli.wiring.limits import add_limit_arguments, add_terms_arguments, conclude, limit_watch, terms_of
+from phasetop.cli.wiring.recording import add_span_arguments, open_series, recording_errors
 from phasetop.collectors.plain_text import plain_text
 from phasetop.monitor.formats.render import markdown_report, plain_report
-from phasetop.monitor.recording.reader import Recording
+from phasetop.monitor.recording.format import RecordingError
+from phasetop.monitor.recording.recorder import FileWriter
 from phasetop.monitor.recording.rerun import moments
+from phasetop.monitor.recording.series import Series
 from phasetop.monitor.report.summary import RunReport
 from phasetop.monitor.report.text.as_json import report_json
 from phasetop.monitor.report.text.page import report_html
@@ -22,8 +26,10 @@ _PROGRESS_EVERY = 200  # ticks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="written by --record")
+    add_span_arguments(parser)
     add_format_arguments(parser)
+    add_terms_arguments(parser)
+    add_limit_arguments(parser)
     parser.add_argument("--overwrite", action="store_true", help="let --output replace a file that exists")
 
 
@@ -37,25 +43,29 @@ def add_format_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
     check_output(args, args.file)
+    # The config's limits have never failed a report, so only the flag's count here.
+    report = RunReport(terms_of(args), limit_watch(args, with_config=False))
     with recording_errors():
-        recording = Recording(Path(args.file).expanduser())
-        report = summarise(recording)
+        series = open_series(args)
+        summarise(series, report)
     if not report.targets:
-        raise UsageError(f"{recording.label} holds no server: none was found while it was made.")
-    deliver(report, args, recording.notice)
-    return 0
+        raise UsageError(f"{series.label} holds no server: none was found while it was made.")
+    deliver(report, args, series.notice)
+    return conclude(report.limits)
 
 
-def summarise(recording: Recording) -> RunReport:
-    report = RunReport()
+def summarise(series: Series, report: RunReport) -> None:
+    ticks = series.tick_count - series.bookmarks[0].ticks_before
     with ProgressBar() as bar:
-        for count, moment in enumerate(moments(recording), 1):
+        for count, moment in enumerate(moments(series), 1):
             report.add(moment.snapshots, moment.unix_time_s)
             if count % _PROGRESS_EVERY == 0:
-                bar.show(count / recording.tick_count, recording.label)
-    if recording.notice:
-        tell(recording.notice)
-    return report
+                bar.show(count / ticks, series.label)
+    if series.notice:
+        tell(series.notice)
+    if series.is_damaged:
+        report.limits.note_lost_part()
+    report.finish("No server was found while it was recorded.")
 
 
 def check_output(args: argparse.Namespace, recording_name: str | None) -> None:
@@ -82,11 +92,12 @@ def deliver(report: RunReport, args: argparse.Namespace, notice: str | None = No
         return
     path = Path(args.output).expanduser()
     try:
-        with path.open("w" if args.overwrite or path.is_char_device() else "x", encoding="utf-8") as file:
-            file.write(text + "\n")
-    except OSError as error:
+        with contextlib.closing(FileWriter(path, args.overwrite)) as file:
+            file.write(f"{text}\n".encode())
+    except (OSError, RecordingError) as error:
         print(text, flush=True)  # after `run`, there may be no other copy
-        raise UsageError(f"{plain_text(path)} cannot be written: {error.strerror}. The report was printed.") from error
+        why = getattr(error, "strerror", None) or getattr(error.__cause__, "strerror", None)
+        raise UsageError(f"{plain_text(path)} cannot be written: {why}. The report was printed.") from error
 
 
 def _rendered(report: RunReport, args: argparse.Namespace, notice: str | None) -> str:

@@ -7,24 +7,30 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TextIO
 
 from phasetop.cli.commands.report import add_format_arguments, check_output, deliver
 from phasetop.cli.console.output import tell
 from phasetop.cli.options.settings import Settings, UsageError
+from phasetop.cli.wiring.limits import add_limit_arguments, add_terms_arguments, conclude, limit_watch, terms_of
 from phasetop.cli.wiring.proxy import client_environment, let_requests_finish
-from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
+from phasetop.cli.wiring.recording import add_record_arguments, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.prometheus.endpoint import ScrapedEndpoint
-from phasetop.monitor.limits.watch import LimitWatch
 from phasetop.monitor.live.session import Session, unix_time_of
+from phasetop.monitor.pipeline import Marker
 from phasetop.monitor.report.summary import RunReport
 
 _USAGE = 2
+_MARKS = "PHASETOP_MARKS"
+_LONGEST_MARK = 40
 _NOT_FOUND, _NOT_RUNNABLE, _SIGNALLED = 127, 126, 128  # as a shell has them
 _LONGEST_START_S = 6.0
 _SCRAPE_MARGIN = 1.2
@@ -38,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "phasetop run [URL ...] [options] -- COMMAND ..."
     add_format_arguments(parser)
     add_record_arguments(parser)
+    add_terms_arguments(parser)
     add_limit_arguments(parser)
+    parser.epilog = f'The command can mark a step: echo NAME >> "${_MARKS}"\n\n{parser.epilog}'
 
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
@@ -48,7 +56,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     if stray := next((url for url in args.urls if url.lower().endswith((".html", ".json", ".md"))), None):
         raise UsageError(f"{plain_text(stray)} is a file's name, not a server. Put --output before it.")
     check_output(args, args.record)
-    limits = limit_watch(args)
+    report = RunReport(terms_of(args), limit_watch(args))
     if shutil.which(command[0]) is None:
         exists = os.sep in command[0] and os.path.lexists(command[0])
         tell(f"{plain_text(command[0])} {'is not executable' if exists else 'was not found'}. Check the command.")
@@ -59,11 +67,15 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             session = open_session(args)
             session.want_requests(True)
             at_exit.enter_context(recording(session, args, on_problem=tell))
-            watcher = _Watcher(session, limits)
+            marks = Path(at_exit.enter_context(tempfile.TemporaryDirectory(prefix="phasetop-"))) / "marks"
+            marks.touch()
+            watcher = _Watcher(
+                session, report, at_exit.enter_context(marks.open(encoding="utf-8-sig", errors="replace"))
+            )
             watching = at_exit.enter_context(ThreadPoolExecutor(1)).submit(watcher.watch)
             at_exit.callback(session.stop)
         watcher.has_baseline.wait(_LONGEST_START_S)
-        status = _run_command(command, os.environ | client_environment(session))
+        status = _run_command(command, os.environ | client_environment(session) | {_MARKS: str(marks)})
         let_requests_finish(session)
         # Through Prometheus, the end of the work shows only in the next scrape.
         scraped = [each.setup.interval_s for each in session.targets if isinstance(each.endpoint, ScrapedEndpoint)]
@@ -71,8 +83,9 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             time.sleep(max(scraped, default=0.0) * _SCRAPE_MARGIN)
         session.finish()
         watching.result()
-    report_status = _hand_over(watcher.report, args, session.why_empty())
-    limits_status = conclude(limits)
+    report.finish(session.why_empty())
+    report_status = _hand_over(report, args, session.why_empty())
+    limits_status = conclude(report.limits)
     return status or limits_status or report_status
 
 
@@ -90,15 +103,16 @@ def _hand_over(report: RunReport, args: argparse.Namespace, why_empty: str) -> i
 
 
 class _Watcher:
-    def __init__(self, session: Session, limits: LimitWatch) -> None:
-        self.report = RunReport()
+    def __init__(self, session: Session, report: RunReport, marks: TextIO) -> None:
         self.has_baseline = threading.Event()  # work done before the first reading would be in no total
-        self._session, self._limits = session, limits
+        self._session, self._report, self._marks = session, report, marks
 
     def watch(self) -> None:
         for snapshots in self._session.ticks():
-            self.report.add(snapshots, unix_time_of(snapshots))
-            self._limits.check(snapshots)
+            self._report.add(snapshots, unix_time_of(snapshots))
+            names = [name for line in self._marks.readlines(1 << 16) if (name := plain_text(line, _LONGEST_MARK))]
+            if names and snapshots:
+                self._session.post(None, Marker(snapshots[0].time_s, names[-1]))
             if not self.has_baseline.is_set() and not any(snapshot.connecting for snapshot in snapshots):
                 for snapshot in snapshots:
                     if not snapshot.replicas and snapshot.message:

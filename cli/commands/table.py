@@ -67,7 +67,9 @@ COMMANDS = {
         "send calibrated prompts and time the replies",
         ("phasetop probe 8080", "phasetop probe --test prompt --budget 120", "phasetop probe --save before.json"),
         "--test --load --save --markdown --json --api-key --served-model",
-        tuple(name for name in _WATCHING if name not in ("duration", "prometheus", "prometheus_key", "proxy")),
+        tuple(
+            name for name in _WATCHING if name not in ("duration", "prometheus", "prometheus_key", "proxy", "on_limit")
+        ),
         "one",
         {FAILED: "The probe failed, or its result could not be saved", **_NO_ANSWER},
     ),
@@ -75,7 +77,7 @@ COMMANDS = {
         "watch for a while, then say what is slow and what to change",
         ("phasetop doctor 8000", "phasetop doctor --probe", "phasetop doctor --duration 60 --markdown"),
         "--probe --load --duration --markdown --json --api-key --device",
-        _WATCHING,
+        tuple(name for name in _WATCHING if name != "on_limit"),
         "one",
         {FAILED: "There is a warning, the server was lost, or the probe failed", **_NO_ANSWER},
     ),

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 from phasetop.cli.console.output import output_is_lost, print_json, tell
 from phasetop.cli.options.settings import Settings
+from phasetop.cli.wiring.limits import add_limit_arguments, conclude, limit_watch
 from phasetop.cli.wiring.proxy import announce_proxy, let_requests_finish
-from phasetop.cli.wiring.recording import add_limit_arguments, add_record_arguments, conclude, limit_watch, recording
+from phasetop.cli.wiring.recording import add_record_arguments, recording
 from phasetop.cli.wiring.session import open_session
 from phasetop.monitor.limits.watch import Breach, LimitWatch
 from phasetop.monitor.live.session import NONE_FOUND, Session, unix_time_of
 from phasetop.monitor.output.lines import Lines
 from phasetop.monitor.output.snapshot_json import snapshot_json
+from phasetop.monitor.report.summary import RunReport
 from phasetop.monitor.snapshot.figures import FIGURES
 from phasetop.monitor.snapshot.server import Snapshot
 
@@ -42,18 +44,21 @@ def print_ticks(session: Session, args: argparse.Namespace, settings: Settings) 
         pass  # the usual way to end it
     finally:
         session.stop()
-    return conclude(limits)
+    return printer.conclude()
 
 
 class TickPrinter:
     def __init__(self, limits: LimitWatch, as_json: bool) -> None:
         self._limits, self._as_json = limits, as_json
         self._lines = Lines()
+        self._report = RunReport() if any(limit.is_overall for limit in limits.limits) else None
         self._announced: set[tuple[str, str, bool]] = set()
 
     def print(self, found: Sequence[Snapshot], unix_time_s: float, why_empty: str = NONE_FOUND) -> None:
         snapshots = found or (Snapshot(0.0, "", "", "down", why_empty, missing=dict.fromkeys(FIGURES, why_empty)),)
-        breaches = self._limits.check(snapshots)
+        breaches = self._limits.check(snapshots, unix_time_s)
+        if self._report:
+            self._report.add(snapshots, unix_time_s)
         if self._as_json:
             for snapshot in snapshots:
                 own = [_breach_json(breach) for breach in breaches if breach.target == snapshot.name]
@@ -65,6 +70,12 @@ class TickPrinter:
         self._announced = set(current)
         clock_text = time.strftime("%H:%M:%S", time.localtime(unix_time_s))
         print("\n".join((*self._lines.of(snapshots, clock_text), *notes)), flush=True)
+
+    def conclude(self) -> int:
+        """Says how the limits fared, and gives the exit status."""
+        for each in self._report.targets if self._report else ():
+            self._limits.check_overall(each.last.name, each.figures(), frozenset(each.estimated))
+        return conclude(self._limits)
 
 
 def _breach_json(breach: Breach) -> dict[str, object]:

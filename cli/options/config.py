@@ -16,7 +16,9 @@ from phasetop.collectors.secrets import keep_secret
 from phasetop.themes.yaml_file import YamlError, read_yaml
 
 # These hold for the whole run, so a target cannot have its own.
-_GLOBAL = "interval duration theme no_mouse ascii no_gpu_counters prometheus prometheus_key proxy show_text".split()
+_GLOBAL = (
+    "interval duration theme no_mouse ascii no_gpu_counters prometheus prometheus_key proxy show_text on_limit"
+).split()
 _PATHS = ("ca_file", "cert", "cert_key", "model")
 _LISTS = ("targets", "limits")
 _OTHER_SPELLINGS = {"headers": "header"}

@@ -46,7 +46,7 @@ def listen_address(text: str) -> ListenAddress:
     return ListenAddress(host.strip("[]") or "127.0.0.1", int(port))
 
 
-def _number(low: float, high: float) -> Callable[[str], float]:
+def number_between(low: float, high: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
         try:
             value = float(text)
@@ -144,12 +144,12 @@ def _option(parse: Callable[[str], object], metavar: str | None, help_text: str,
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    interval: float = field(default=1.0, metadata=_option(_number(0.05, 3600), "S", "seconds between polls (1)"))
+    interval: float = field(default=1.0, metadata=_option(number_between(0.05, 3600), "S", "seconds between polls (1)"))
     window: float = field(
-        default=10.0, metadata=_option(_number(0.1, 3600), "S", "seconds that the live figures cover (10)")
+        default=10.0, metadata=_option(number_between(0.1, 3600), "S", "seconds that the live figures cover (10)")
     )
     duration: float | None = field(
-        default=None, metadata=_option(_number(0.05, 1e9), "S", "stop after this many seconds")
+        default=None, metadata=_option(number_between(0.05, 1e9), "S", "stop after this many seconds")
     )
     api_key: str | None = field(
         default=None,
@@ -195,7 +195,7 @@ class Settings:
         default=None, metadata=_option(str, "NAME", "the hardware, from the device table, such as 'RTX 4090'")
     )
     bandwidth: float | None = field(
-        default=None, metadata=_option(_number(0.1, 1e6), "GB/S", "one device's peak memory bandwidth")
+        default=None, metadata=_option(number_between(0.1, 1e6), "GB/S", "one device's peak memory bandwidth")
     )
     local: bool = field(default=False, metadata=_option(_switch, None, "the server runs on this machine's hardware"))
     gpu: tuple[int, ...] = field(default=(), metadata=_option(_indices, "N[,N]", "the GPUs that the server uses"))
@@ -225,6 +225,11 @@ class Settings:
     )
     show_text: bool = field(
         default=False, metadata=_option(_switch, None, "show the words around a prompt's change, on the screen only")
+    )
+    on_limit: str | None = field(
+        default=None,
+        repr=False,
+        metadata=_option(str, "COMMAND", "run it when a limit breaks or clears; it gets the facts as JSON on stdin"),
     )
     no_gpu_counters: bool = field(
         default=False, metadata=_option(_switch, None, "leave NVIDIA's profiling counters (GPM) to other tools")

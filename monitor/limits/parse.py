@@ -2,27 +2,31 @@
 
 import difflib
 import functools
+import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from phasetop.monitor.snapshot import histograms
 from phasetop.monitor.snapshot.figures import FIGURES, Unit
-from phasetop.monitor.snapshot.server import Bucket, Latency, Snapshot
+from phasetop.monitor.snapshot.server import Bucket, Figures, Latency, Snapshot
 
 Value = float | Bucket | None
 
 _NUMBER = r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)"
 _LIMIT = re.compile(
-    rf"([a-z][\w.]*)\s*(?:([<>]=?)\s*{_NUMBER}\s*((?!for\b)[a-z%/]*))?(?:\s+for\s+{_NUMBER}\s*([a-z]*))?"
+    rf"([a-z][\w.]*)\s*(?:([<>]=?)\s*{_NUMBER}\s*((?!for\b|overall\b)[a-z%/]*))?"
+    rf"(?:\s+for\s+{_NUMBER}\s*([a-z]*)|\s+(overall))?"
 )
-_PERCENTILE = re.compile(r"(ttft|itl)_p([1-9]\d?(?:\.\d+)?)(?:_s)?")
+_PERCENTILE = re.compile(r"(ttft|itl|e2e)_p([1-9]\d?(?:\.\d+)?)(?:_s)?")
 _SCALES: Mapping[Unit, Mapping[str, float]] = {
     "time": {"s": 1, "ms": 1e-3, "m": 60, "min": 60, "h": 3600, "": 1},
     "share": {"%": 0.01, "": 1},
     "bytes_per_s": {"gb/s": 1e9, "tb/s": 1e12, "": 1},
     "number": {"k": 1e3, "": 1},
 }
+_COMPARE = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+_LATENCIES = {"ttft": "ttft", "itl": "itl", "e2e": "end_to_end"}
 _EXAMPLE = "Write one as in 'ttft_p95 > 2s for 30s'."
 
 
@@ -35,6 +39,7 @@ class LimitMeasure:
     name: str
     unit: Unit
     read: Callable[[Snapshot], Value]
+    over: Callable[[Figures], Value] | None = None  # its value over a whole run, or a part of one
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +49,18 @@ class Limit:
     comparison: str | None  # None for a state, which is broken whenever it holds
     threshold: float
     lasting_s: float
+    is_overall: bool = False  # it is judged once, on the figures of the whole run
+
+    def holds(self, value: float | Bucket) -> bool | None:
+        """Whether its comparison is true. None where the threshold lies inside the value's bucket."""
+        if self.comparison is None:
+            return bool(value)
+        low, high = value if isinstance(value, tuple) else (value, value)
+        if low == high:
+            return bool(_COMPARE[self.comparison](low, self.threshold))
+        if low < self.threshold and (high is None or self.threshold < high):
+            return None
+        return (low >= self.threshold) == self.comparison.startswith(">")
 
 
 def hottest_c(snapshot: Snapshot) -> float | None:
@@ -60,20 +77,41 @@ def _down(snapshot: Snapshot) -> bool | None:
     return None if snapshot.connecting else snapshot.is_lost
 
 
-def _has_finding(severities: tuple[str, ...], snapshot: Snapshot) -> bool:
-    return any(finding.severity in severities for finding in snapshot.findings)
+def _has_finding(severities: tuple[str, ...], snapshot: Snapshot) -> bool | None:
+    """An idle server, or one with no figures, has no finding because nothing was checked."""
+    if any(finding.severity in severities for finding in snapshot.findings):
+        return True
+    return False if snapshot.findings or snapshot.diagnosis.ruled_out else None
+
+
+def _share_of_ended(field: str, figures: Figures) -> float | None:
+    count: float | None = getattr(figures, field)
+    return (
+        None
+        if count is None or not (count or figures.ended_requests)
+        else count / max(figures.ended_requests or 0, count)
+    )
+
+
+def _of_figures(name: str, unit: Unit, over: Callable[[Figures], Value]) -> LimitMeasure:
+    return LimitMeasure(name, unit, lambda snapshot: over(snapshot.now), over)
 
 
 MEASURES = {
     each.name: each
     for each in (
-        *(LimitMeasure(figure.name, figure.unit, figure.read) for figure in FIGURES.values()),
-        LimitMeasure("queue_mean_s", "time", lambda snapshot: snapshot.now.queue_s),
-        LimitMeasure("preemptions", "number", lambda snapshot: snapshot.now.preemptions),
+        *(LimitMeasure(figure.name, figure.unit, figure.read, figure.over) for figure in FIGURES.values()),
+        _of_figures("queue_mean_s", "time", lambda figures: figures.queue_s),
+        _of_figures("e2e_mean_s", "time", lambda figures: figures.end_to_end.mean_s),
+        _of_figures("preemptions", "number", lambda figures: figures.preemptions),
+        _of_figures("errors", "share", functools.partial(_share_of_ended, "failed_requests")),
+        _of_figures("abandoned", "share", functools.partial(_share_of_ended, "abandoned_requests")),
         LimitMeasure("restarts", "number", lambda snapshot: snapshot.restarts),
         LimitMeasure("temperature_c", "number", hottest_c),
     )
 }
+# These two are about the other limits and about a pair of runs, so no snapshot has a value for them.
+UNCHECKED, WORSE = (LimitMeasure(name, "number", lambda _: None) for name in ("unchecked", "worse"))
 STATES = {
     each.name: each
     for each in (
@@ -81,6 +119,9 @@ STATES = {
         LimitMeasure("throttled", "number", _throttled),
         LimitMeasure("warning", "number", functools.partial(_has_finding, ("warning", "critical"))),
         LimitMeasure("critical", "number", functools.partial(_has_finding, ("critical",))),
+        LimitMeasure("odd", "number", lambda snapshot: snapshot.odd is not None if snapshot.has_peers else None),
+        UNCHECKED,
+        WORSE,
     )
 }
 _SHORT_NAMES = {
@@ -89,6 +130,8 @@ _SHORT_NAMES = {
     "itl": "itl_mean_s",
     "itl_mean": "itl_mean_s",
     "queue_mean": "queue_mean_s",
+    "e2e": "e2e_mean_s",
+    "e2e_mean": "e2e_mean_s",
     "kv": "kv_occupancy",
     "temperature": "temperature_c",
 }
@@ -99,10 +142,12 @@ def parse_limit(given: str) -> Limit:
     match = _LIMIT.fullmatch(text.lower())
     if match is None:
         raise LimitError(f"'{text}' is not a limit. {_EXAMPLE}")
-    name, comparison, amount, unit, lasting, lasting_unit = match.groups()
+    name, comparison, amount, unit, lasting, lasting_unit, overall = match.groups()
     lasting_s = _scaled(text, lasting, lasting_unit, "time") if lasting else 0.0
     if name in STATES:
-        if comparison:
+        if STATES[name] in (UNCHECKED, WORSE) and (lasting or comparison or overall):
+            raise LimitError(f"In '{text}', {name} stands alone. Write '{name}'.")
+        if comparison or overall:
             raise LimitError(f"In '{text}', {name} takes no number. Write '{name}' or '{name} for 10s'.")
         return Limit(text, STATES[name], None, 0.0, lasting_s)
     measure = _measure(text, name)
@@ -111,13 +156,27 @@ def parse_limit(given: str) -> Limit:
     threshold = _scaled(text, amount, unit, measure.unit)
     if measure.unit == "share" and not unit and threshold > 1:
         raise LimitError(f"In '{text}', {name} is a share from 0 to 1. Write {amount}% or {threshold / 100:g}.")
-    return Limit(text, measure, comparison, threshold, lasting_s)
+    if overall and measure.over is None:
+        raise LimitError(f"In '{text}', {name} is a figure of one moment. Leave out 'overall'.")
+    return Limit(text, measure, comparison, threshold, lasting_s, bool(overall))
+
+
+def parse_target(given: str) -> Limit:
+    """A target of --slo, such as `ttft_p95 < 2.5s`. Unlike a limit, it names the state that is wanted."""
+    target = parse_limit(given)
+    if not re.match(r"ttft|itl|e2e|errors|abandoned", target.measure.name) or target.lasting_s or target.is_overall:
+        raise LimitError(
+            f"'{target.text}' is no target. Give one on ttft, itl, e2e or errors, as in 'ttft_p95 < 2.5s'."
+        )
+    if not (target.comparison or "").startswith("<"):
+        raise LimitError(f"A target says what is wanted, so write '{target.text}' with < in place of >.")
+    return target
 
 
 def _measure(text: str, name: str) -> LimitMeasure:
     if match := _PERCENTILE.fullmatch(name):
-        read = functools.partial(_percentile, match[1], float(match[2]) / 100)
-        return LimitMeasure(f"{match[1]}_p{match[2]}_s", "time", read)
+        over = functools.partial(_percentile, _LATENCIES[match[1]], float(match[2]) / 100)
+        return _of_figures(f"{match[1]}_p{match[2]}_s", "time", over)
     if measure := MEASURES.get(_SHORT_NAMES.get(name, name)):
         return measure
     known = ["ttft_p95", "itl_p95", *MEASURES, *STATES]
@@ -126,9 +185,14 @@ def _measure(text: str, name: str) -> LimitMeasure:
     raise LimitError(f"In '{text}', there is no figure {name}. {hint}")
 
 
-def _percentile(which: str, share: float, snapshot: Snapshot) -> Bucket | None:
-    latency: Latency = getattr(snapshot.now, which)
-    return histograms.percentile(latency.histogram, share) if latency.histogram else None
+def latency_of(measure: LimitMeasure, figures: Figures) -> Latency | None:
+    """The distribution that a measure is taken from, if it is a latency."""
+    field = _LATENCIES.get(measure.name.partition("_")[0])
+    return getattr(figures, field) if field else None
+
+
+def _percentile(field: str, share: float, figures: Figures) -> Bucket | None:
+    return histograms.percentile_of(getattr(figures, field), share)
 
 
 def _scaled(text: str, amount: str, suffix: str, unit: Unit) -> float:

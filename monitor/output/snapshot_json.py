@@ -138,7 +138,7 @@ def _percentiles(figures: Figures) -> Json:
         known = {f"{name}_{which}_s": bucket for which, bucket in ranges.items() if bucket}
         return known | {f"{name}_samples": round(latency.samples)}
 
-    return of("ttft", figures.ttft) | of("itl", figures.itl)
+    return of("ttft", figures.ttft) | of("itl", figures.itl) | of("end_to_end", figures.end_to_end)
 
 
 def _replica(view: ReplicaView) -> Json:

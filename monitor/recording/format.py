@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.readings.hardware import HardwareReading
 from phasetop.collectors.readings.request import RequestReading
-from phasetop.monitor.pipeline import Event, Marker, ModelReading, ProbeEvent, SourceStarted, TargetSetup
+from phasetop.monitor.pipeline import Event, Marker, ModelReading, ProbeEvent, SourceStarted, TargetLeft, TargetSetup
 
 NAME = "phasetop-recording"
 VERSION = 1
@@ -13,7 +13,7 @@ GZIP = 31  # zlib's `wbits` for a gzip member
 
 MAX_LINE_BYTES = 8 << 20
 MAX_SEGMENT_BYTES = 24 << 20  # unpacked
-MAX_TARGETS = 4096
+MAX_TARGETS = 4096  # at one time
 MAX_TEXT_CHARS = 2000
 LARGEST_NUMBER = 1e40
 LATEST_UNIX_TIME_S = 3e10  # the year 2920; every platform's calendar reaches it
@@ -29,7 +29,9 @@ TYPES: dict[str, type] = {
     "SourceStarted": SourceStarted,
     "ProbeEvent": ProbeEvent,
     "Marker": Marker,
+    "TargetLeft": TargetLeft,
 }
+STANDING = (TargetSetup, ModelReading, SourceStarted, ProbeEvent)  # said once, and holding from then on
 TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
 
 

@@ -5,12 +5,13 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 
-from phasetop.monitor.pipeline import Event, ModelReading, ProbeEvent, SourceStarted, TargetSetup
+from phasetop.monitor.pipeline import Event, ProbeEvent, TargetLeft, TargetSetup
 from phasetop.monitor.recording import codec
 from phasetop.monitor.recording.format import (
     GZIP,
     MAX_LINE_BYTES,
     NAME,
+    STANDING,
     VERSION,
     Entry,
     RecordingError,
@@ -79,7 +80,9 @@ class Packer:
 
     def _difference(self, index: int | None, value: Event | TargetSetup) -> dict[str, object]:
         stream = stream_of(index, value)
-        if isinstance(value, TargetSetup | ModelReading | SourceStarted | ProbeEvent):
+        if isinstance(value, TargetLeft):
+            self._standing = {key: entry for key, entry in self._standing.items() if entry[0] != index}
+        elif isinstance(value, STANDING):
             key = (stream, isinstance(value, ProbeEvent) and value.speeds is not None)
             self._standing.pop(key, None)  # keeps them in the order of their arrival
             self._standing[key] = (index, value)

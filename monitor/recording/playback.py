@@ -4,11 +4,11 @@ import bisect
 import threading
 import time
 from collections import deque
-from pathlib import Path
 
 from phasetop.monitor.recording.format import RecordingError
-from phasetop.monitor.recording.reader import Bookmark, Recording
+from phasetop.monitor.recording.reader import Bookmark
 from phasetop.monitor.recording.rerun import Moment, moments
+from phasetop.monitor.recording.series import Series
 from phasetop.monitor.serving import timeline
 from phasetop.monitor.snapshot.server import Snapshot
 
@@ -20,15 +20,16 @@ _LEAST_TICKS = 60
 class Playback:
     """One thread at a time may move it. Raises RecordingError where the file cannot be read."""
 
-    def __init__(self, path: Path | str) -> None:
-        self._recording = Recording(path)
+    def __init__(self, series: Series) -> None:
+        self._recording = series
         self._cancelled = threading.Event()
         self._kept: deque[Moment] = deque()
         self.start_s = self.position_s = self._recording.start_s
         self.end_s = self._recording.end_s
         self._start_at(self._recording.bookmarks[0])
         self._shown = self._kept[0]
-        spacing_s = (self.end_s - self.start_s) / max(self._recording.tick_count - 1, 1)
+        self._first_s = self._shown.time_s
+        spacing_s = (self.end_s - self.start_s) / max(series.tick_count - series.bookmarks[0].ticks_before - 1, 1)
         # A target that is read through Prometheus has the longer interval of its scrapes.
         own_s = min((setup.interval_s for setup in self._shown.setups), default=spacing_s or 1.0)
         self.interval_s = spacing_s if 0 < spacing_s < own_s / 1.5 else own_s
@@ -43,8 +44,8 @@ class Playback:
 
     @property
     def notice(self) -> str | None:
-        since = time.strftime("%H:%M:%S", time.localtime(self._origin.unix_time_s))
-        partial = f"Totals and past findings count from {since}." if self._origin.time_s > self.start_s else None
+        since = time.strftime("%b %d %H:%M:%S", time.localtime(self._origin.unix_time_s))
+        partial = f"Totals and past findings count from {since}." if self._origin.time_s > self._first_s else None
         return " ".join(filter(None, (self._recording.notice, partial))) or None
 
     def seek(self, time_s: float) -> tuple[Snapshot, ...]:
@@ -59,7 +60,7 @@ class Playback:
         return self.seek(self.position_s + seconds)
 
     def next_finding(self) -> tuple[Snapshot, ...] | None:
-        """Go to where a finding next begins. With none, or when cancelled, stay put and give None."""
+        """Go to where a finding or an outage next begins. With none, or when cancelled, stay put and give None."""
         self._cancelled.clear()
         self.seek(self.position_s)  # an earlier search may have read far past it
         before = self._shown
@@ -112,5 +113,6 @@ class Playback:
         return self._shown.snapshots
 
 
-def _findings(moment: Moment) -> set[tuple[int, str]]:
-    return {(index, finding.id) for index, snapshot in enumerate(moment.snapshots) for finding in snapshot.findings}
+def _findings(moment: Moment) -> set[tuple[str, str]]:
+    outages = {(each.name, "outage") for each in moment.snapshots if each.is_lost and not each.connecting}
+    return outages | {(snapshot.name, finding.id) for snapshot in moment.snapshots for finding in snapshot.findings}

@@ -42,6 +42,7 @@ class Bookmark:
     offset: int
     time_s: float
     ticks_before: int
+    unix_time_s: float = 0.0
 
 
 class Recording:
@@ -52,7 +53,8 @@ class Recording:
         self.label = plain_text(path)
         self.bookmarks: list[Bookmark] = []
         self.tick_count = 0
-        self.end_s = -math.inf
+        self.end_s = self.end_unix_s = -math.inf
+        self.is_damaged = self._has_end = False
         self.notice: str | None = f"{self.label} was cut off, or is still being written. It is read up to that point."
         try:
             for segment in self._segments(0):
@@ -69,7 +71,7 @@ class Recording:
         left, last_s = self.tick_count - start.ticks_before, -math.inf
         try:
             for segment in self._segments(start.offset):
-                for tick in _ticks_of(segment, with_standing=segment.offset == start.offset):
+                for tick in _ticks_of(segment, with_standing=segment.offset == start.offset or segment.follows_damage):
                     if tick.time_s < last_s:
                         raise ValueError("its time runs backwards")
                     yield tick
@@ -81,7 +83,7 @@ class Recording:
 
     def note_damage(self, error: Exception) -> None:
         why = f" ({plain_text(error)})" if type(error) is ValueError else ""
-        self.notice = f"{self.label} is damaged{why}. It is read up to that point."
+        self.is_damaged, self.notice = True, f"{self.label} is damaged{why}. It is read up to that point."
 
     def _segments(self, offset: int) -> Iterator[Segment]:
         try:
@@ -97,19 +99,23 @@ class Recording:
         if not segment.text:
             return
         self._check_header(_parsed(lines.readline()))
-        if self.notice is None:
+        if self._has_end:
             raise ValueError("more follows its end")
+        if segment.follows_damage:
+            self.is_damaged = True
+            self.notice = f"{self.label} is damaged. The damaged part is left out, and the rest is read."
         closed = segment.text.endswith(b"\n" + _END)
         body = segment.text[lines.tell() : -len(_END) if closed else None]
         if body:
-            first_s, _ = _times(_parsed(lines.readline()))
-            last_s, _ = _times(_parsed(body[body.rfind(b"\n", 0, -1) + 1 :]))
+            first_s, first_unix_s = _times(_parsed(lines.readline()))
+            last_s, last_unix_s = _times(_parsed(body[body.rfind(b"\n", 0, -1) + 1 :]))
             if not self.end_s <= first_s <= last_s:
                 raise ValueError("its time runs backwards")
-            self.bookmarks.append(Bookmark(segment.offset, first_s, self.tick_count))
+            self.bookmarks.append(Bookmark(segment.offset, first_s, self.tick_count, first_unix_s))
+            self.end_unix_s = last_unix_s
             self.tick_count, self.end_s = self.tick_count + body.count(b"\n"), last_s
         if closed and segment.complete:
-            self.notice = None
+            self._has_end, self.notice = True, self.notice if self.is_damaged else None
 
     def _check_header(self, header: Any) -> None:
         if header["format"] != NAME or type(header["version"]) is not int or header["version"] < 1:

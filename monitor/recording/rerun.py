@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from phasetop.monitor.pipeline import TargetAnalysis, TargetSetup
+from phasetop.monitor.fleet import FleetAnalysis
+from phasetop.monitor.pipeline import TargetSetup
 from phasetop.monitor.recording.format import MAX_TARGETS, RecordingError, Tick
-from phasetop.monitor.recording.reader import Bookmark, Recording
+from phasetop.monitor.recording.reader import Bookmark
+from phasetop.monitor.recording.series import Series
 from phasetop.monitor.snapshot.server import Snapshot
 
 # What values of the right types can still do to arithmetic that trusts the collectors.
@@ -20,29 +22,27 @@ class Moment:
     setups: tuple[TargetSetup, ...]
 
 
-def moments(recording: Recording, start: Bookmark | None = None) -> Iterator[Moment]:
+def moments(series: Series, start: Bookmark | None = None) -> Iterator[Moment]:
     """One for each tick. It raises RecordingError rather than give none."""
-    analyses: list[TargetAnalysis] = []
-    moment = None
-    for tick in recording.ticks(start):
+    fleet, moment = FleetAnalysis(), None
+    for tick in series.ticks(start):
         try:
-            _deliver(tick, analyses)
-            snapshots = tuple(analysis.tick(tick.time_s) for analysis in analyses)
+            _deliver(tick, fleet)
+            snapshots = fleet.tick(tick.time_s)
         except _IMPOSSIBLE as error:
-            recording.note_damage(error)
+            series.note_damage(error)
             break
-        moment = Moment(tick.time_s, tick.unix_time_s, snapshots, tuple(each.setup for each in analyses))
+        moment = Moment(tick.time_s, tick.unix_time_s, snapshots, tuple(each.setup for each in fleet.analyses.values()))
         yield moment
     if moment is None:
-        raise RecordingError(f"{recording.label} is damaged, and no reading in this part of it can be used.")
+        raise RecordingError(series.notice or f"{series.label} holds nothing from that time.")
 
 
-def _deliver(tick: Tick, analyses: list[TargetAnalysis]) -> None:
+def _deliver(tick: Tick, fleet: FleetAnalysis) -> None:
     for index, value in tick.entries:
-        if isinstance(value, TargetSetup):
-            if index != len(analyses) or index >= MAX_TARGETS or min(value.interval_s, value.window_s) <= 0:
-                raise ValueError("its list of targets is wrong")
-            analyses.append(TargetAnalysis(value))
-        else:
-            for analysis in analyses if index is None else [analyses[index]]:
-                analysis.add(value)
+        if not isinstance(value, TargetSetup):
+            fleet.add(index, value)
+        elif index is None or len(fleet.analyses) >= MAX_TARGETS or min(value.interval_s, value.window_s) <= 0:
+            raise ValueError("its list of targets is wrong")
+        elif index not in fleet.analyses:  # a new file, or the part after some damage, names it again
+            fleet.add_target(index, value)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, is_worse
 from phasetop.monitor.snapshot.findings import Finding
 from phasetop.monitor.snapshot.hardware import Severity
 from phasetop.monitor.snapshot.server import Snapshot
 
-Kind = Literal["finding", "outage", "restart", "marker"]
+Kind = Literal["finding", "outage", "restart", "marker", "odd"]
 
 MAX_EVENTS = 100  # of each kind
-_RANK = {"critical": 0, "warning": 1, "info": 2}
 _OUTAGES: dict[str, Severity] = {
     "down": "critical",
     "stale": "critical",
@@ -34,7 +34,7 @@ class RunEvent:
 
 @dataclass(slots=True)
 class HeldFinding:
-    finding: Finding  # as it first stood at its worst
+    finding: Finding  # at its worst, so that its advice is sized for the peak
     held_s: float = 0.0
 
 
@@ -47,25 +47,29 @@ class RunEvents:
         self._restarts = 0
 
     def findings(self) -> list[HeldFinding]:
-        """Each that was ever made: the gravest first, and among those the longest."""
-        return sorted(self._findings.values(), key=lambda held: (_RANK[held.finding.severity], -held.held_s))
+        """Each that was ever made: the most severe first, and among those the longest."""
+        return sorted(self._findings.values(), key=lambda held: (SEVERITY_RANK[held.finding.severity], -held.held_s))
 
     def add(self, snapshot: Snapshot, elapsed_s: float, step_s: float) -> None:
         states: dict[tuple[Kind, str], tuple[Severity, str]] = {}
         if snapshot.status in _OUTAGES and not snapshot.connecting:
             states["outage", snapshot.status] = _OUTAGES[snapshot.status], snapshot.message or snapshot.status
+        elif snapshot.is_lost and not snapshot.connecting:
+            states["outage", snapshot.status] = "critical", snapshot.message or snapshot.status
+        elif snapshot.odd:
+            states["odd", "odd"] = "info", f"It stands out from its peers: {snapshot.odd}."
         for finding in snapshot.findings:
             states["finding", finding.id] = finding.severity, finding.summary
             held = self._findings.setdefault(finding.id, HeldFinding(finding))
             held.held_s += step_s
-            if _RANK[finding.severity] < _RANK[held.finding.severity]:
+            if is_worse(finding, held.finding):
                 held.finding = finding
         for key in self._open.keys() - states.keys():
             self._open.pop(key).ended_s = elapsed_s
         for key, (severity, summary) in states.items():
             if key not in self._open:
                 self._open[key] = self._list(RunEvent(*key, severity, summary, elapsed_s, None))
-            elif _RANK[severity] < _RANK[self._open[key].severity]:
+            elif SEVERITY_RANK[severity] < SEVERITY_RANK[self._open[key].severity]:
                 self._open[key].severity, self._open[key].summary = severity, summary
         if snapshot.restarts > self._restarts:
             self._restarts = snapshot.restarts

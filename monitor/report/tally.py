@@ -1,6 +1,6 @@
 """Work that is added up over a set of ticks: those at one concurrency, or those in one column of a chart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 
 from phasetop.collectors.readings.engine import Histogram
@@ -23,6 +23,13 @@ class Tally:
     waiting_s: float | None = None
     first_token_waits: Histogram | None = None
     token_waits: Histogram | None = None
+    whole_waits: Histogram | None = None
+    # One by one, of the requests that the sockets or the proxy saw.
+    seen_ttfts_s: list[float] | None = None
+    seen_durations_s: list[float] | None = None
+    ended: float | None = None
+    failed: float | None = None
+    abandoned: float | None = None
     energy_j: float | None = None
     metered_s: float = 0.0  # the part of the span that `energy_j` covers
     peak_kv_occupancy: float | None = None
@@ -31,8 +38,13 @@ class Tally:
     def add(self, other: "Tally") -> None:
         for name in _NAMES:
             mine, theirs = getattr(self, name), getattr(other, name)
-            if mine is None or theirs is None:
-                setattr(self, name, theirs if mine is None else mine)
+            if theirs is None:
+                continue
+            if isinstance(theirs, list):
+                setattr(self, name, mine or [])
+                getattr(self, name).extend(theirs)
+            elif mine is None:
+                setattr(self, name, theirs)
             elif isinstance(mine, Histogram):
                 setattr(self, name, histograms.merged(mine, theirs))
             else:
@@ -65,7 +77,26 @@ class Tally:
 
     @property
     def ttft(self) -> Latency:
-        return histograms.latency(self.first_token_waits, histograms.mean(self.first_token_waits))
+        return best_latency(self.first_token_waits, self.seen_ttfts_s)
+
+    @property
+    def end_to_end(self) -> Latency:
+        return best_latency(self.whole_waits, self.seen_durations_s)
+
+    @property
+    def first_tokens(self) -> float:
+        return self.first_token_waits.count if self.first_token_waits else 0.0
+
+    def figures(self) -> Figures:
+        return Figures(
+            span_s=self.span_s,
+            ended_requests=self.ended,
+            failed_requests=self.failed,
+            abandoned_requests=self.abandoned,
+            ttft=self.ttft,
+            itl=self.itl,
+            end_to_end=self.end_to_end,
+        )
 
     @property
     def itl(self) -> Latency:
@@ -76,6 +107,13 @@ class Tally:
 _NAMES = tuple(each.name for each in fields(Tally))
 
 
+def best_latency(histogram: Histogram | None, seen_s: Sequence[float] | None) -> Latency:
+    """Its percentiles are exact if every request that the server counted was also seen by itself."""
+    if histogram and seen_s and len(seen_s) == round(histogram.count):
+        return histograms.exact_latency(seen_s, histogram, histograms.mean(histogram))
+    return histograms.latency(histogram, histograms.mean(histogram))
+
+
 def work_since(after: Figures, before: Figures) -> Tally:
     """The difference of two totals."""
     return Tally(
@@ -83,12 +121,16 @@ def work_since(after: Figures, before: Figures) -> Tally:
         generated_tokens=_growth(after.generated_tokens, before.generated_tokens),
         prompt_tokens=_growth(after.prompt_tokens_computed, before.prompt_tokens_computed),
         gaps=max(token_gaps(after) - token_gaps(before), 0.0),
-        first_token_waits=_observed_since(_first_token_waits(after), _first_token_waits(before)),
+        first_token_waits=_observed_since(first_token_waits(after), first_token_waits(before)),
         token_waits=_observed_since(after.itl.histogram, before.itl.histogram),
+        whole_waits=_observed_since(after.end_to_end.histogram, before.end_to_end.histogram),
+        ended=_growth(after.ended_requests, before.ended_requests),
+        failed=_growth(after.failed_requests, before.failed_requests),
+        abandoned=_growth(after.abandoned_requests, before.abandoned_requests),
     )
 
 
-def _first_token_waits(total: Figures) -> Histogram | None:
+def first_token_waits(total: Figures) -> Histogram | None:
     """Where TTFT is pieced together from queue and prefill times, only its mean is known."""
     if total.ttft.histogram is None and total.ttft.mean_s is not None and total.requests:
         return Histogram(total.ttft.mean_s * total.requests, total.requests)

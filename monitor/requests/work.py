@@ -1,10 +1,9 @@
 """What the requests did in a span of time. Such amounts add up."""
 
 import itertools
-import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
 from phasetop.collectors.readings.engine import Histogram
@@ -43,9 +42,7 @@ class Times:
         histogram = Histogram(self.bucketed_s + sum(self.single), counts.total(), EDGES_S, cumulative)
         if self.buckets:
             return histograms.latency(histogram, histograms.mean(histogram))
-        ordered = sorted(self.single)
-        p50, p95, p99, worst = (_exact_percentile(ordered, share) for share in (0.5, 0.95, 0.99, 1.0))
-        return Latency(histograms.mean(histogram), len(ordered), p50, p95, p99, worst, histogram)
+        return histograms.exact_latency(self.single, histogram, histograms.mean(histogram))
 
 
 @dataclass(slots=True)
@@ -126,8 +123,3 @@ def figures_of(work: Work) -> Figures:
         decode_step_s=ratio(work.decode_busy_s, work.steps) if steps else None,
         prefill_speed_tokens_per_s=ratio(work.prompt_tokens_computed, work.prefill_busy_s) or None,
     )
-
-
-def _exact_percentile(ordered: Sequence[float], share: float) -> tuple[float, float]:
-    value = ordered[max(math.ceil(share * len(ordered)) - 1, 0)]
-    return value, value

@@ -1,6 +1,7 @@
 """Differences, sums and percentiles of histograms."""
 
-from bisect import bisect_left
+import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from functools import reduce
 from operator import add, attrgetter, sub
@@ -71,3 +72,30 @@ def latency(histogram: Histogram | None, mean_s: float | None) -> Latency:
         return Latency(mean_s)
     p50, p95, p99, worst = (percentile(histogram, share) for share in (0.5, 0.95, 0.99, 1.0))
     return Latency(mean_s, histogram.count, p50, p95, p99, worst, histogram)
+
+
+def exact_latency(samples_s: Iterable[float], histogram: Histogram | None, mean_s: float | None) -> Latency:
+    """Each percentile is a range with equal ends."""
+    whole = Latency(mean_s, histogram=histogram, ordered_s=tuple(sorted(samples_s)))
+    p50, p95, p99, worst = (percentile_of(whole, share) for share in (0.5, 0.95, 0.99, 1.0))
+    return Latency(mean_s, len(whole.ordered_s), p50, p95, p99, worst, histogram, whole.ordered_s)
+
+
+def percentile_of(latency: Latency, share: float) -> Bucket | None:
+    """By nearest rank where every sample is known, else the bucket that it falls in."""
+    if ordered_s := latency.ordered_s:
+        value = ordered_s[max(math.ceil(share * len(ordered_s) - 1e-9) - 1, 0)]
+        return value, value
+    return percentile(latency.histogram, share) if latency.histogram else None
+
+
+def count_within(latency: Latency, most_s: float) -> tuple[float, float] | None:
+    """The least and the most samples that may be at or under `most_s`."""
+    if latency.ordered_s:
+        count = bisect_right(latency.ordered_s, most_s)
+        return count, count
+    histogram = latency.histogram
+    if histogram is None or not histogram.edges:
+        return None
+    index = bisect_right(histogram.edges, most_s)
+    return histogram.cumulative[index - 1] if index else 0.0, count_up_to(histogram, most_s)

@@ -38,6 +38,7 @@ class Latency:
     p99_s: Bucket | None = None
     worst_s: Bucket | None = None
     histogram: Histogram | None = None  # for merging: percentiles cannot be averaged
+    ordered_s: tuple[float, ...] = ()  # every sample, where all are known one by one
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+import threading
 import urllib.request
 
 from bench.engines import PHASETOP
@@ -48,13 +49,21 @@ class Vllm:
 
     def __init__(self, model="tiny", waiting=0):
         self.requests, self.waiting, self.model = 0, waiting, model
+        self.polled = threading.Event()
         self.routes = {"/v1/models": models("vllm", model), "/metrics": self.metrics, "/work": self.work}
 
     def work(self):
         self.requests += 1
         return "done"
 
+    def after_polls(self, count):
+        for _ in range(count):
+            self.polled.clear()
+            self.polled.wait(PATIENCE_S)
+        return "done"
+
     def values(self):
+        self.polled.set()
         count = self.requests
         return {
             "num_requests_running": 1,

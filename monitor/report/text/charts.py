@@ -42,8 +42,16 @@ def time_ticks(duration_s: float) -> list[float]:
     return [index * step_s for index in range(int(duration_s / step_s) + 1)]
 
 
-def chart(title: str, lines: Sequence[Line], axis: Axis, style: Callable[[float], str], top: float = 0.0) -> str:
-    """An empty string if there is nothing to draw. The scale starts at 0, and reaches `top` at least."""
+def chart(
+    title: str,
+    lines: Sequence[Line],
+    axis: Axis,
+    style: Callable[[float], str],
+    top: float = 0.0,
+    targets: Sequence[tuple[float, str]] = (),
+) -> str:
+    """An empty string if there is nothing to draw. The scale starts at 0, and reaches `top` and every target."""
+    top = max([top, *(value for value, _ in targets)])
     lines = [line for line in lines if any(value is not None for _, value in line.points)]
     if not lines or axis.end <= 0:
         return ""
@@ -61,6 +69,9 @@ def chart(title: str, lines: Sequence[Line], axis: Axis, style: Callable[[float]
         parts.append(f'<text x="{_LEFT - 8}" y="{y(mark) + 4}" text-anchor="end">{escape(style(mark))}</text>')
     for position, text in axis.ticks:
         parts.append(f'<text x="{x(position)}" y="{_BOTTOM + 18}" text-anchor="middle">{escape(text)}</text>')
+    for value, text in targets:
+        parts.append(f'<path class="rule critical" d="M{_LEFT} {y(value)}H{_RIGHT}"/>')
+        parts.append(f'<text x="{_LEFT + 4}" y="{y(value) + 12}">{escape(text)}</text>')
     for line in lines:
         stretches = groupby(line.points, key=lambda point: point[1] is not None)
         runs = [[(x(at), y(value or 0.0)) for at, value in run] for known, run in stretches if known]

@@ -1,15 +1,18 @@
 """A comparison of two recorded runs, as sections and as JSON."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.formats.sections import Fact, Section, Table, speed, tokens, wait
 from phasetop.monitor.output.snapshot_json import SCHEMA, Json
+from phasetop.monitor.report.capacity import saturation
 from phasetop.monitor.report.comparison import LEAST_CHANGE, RunChange, RunComparison, Value
-from phasetop.monitor.report.levels import LoadLevel, saturation
+from phasetop.monitor.report.levels import LoadLevel
 from phasetop.monitor.report.summary import TargetReport
+from phasetop.monitor.report.text.answers import answer_section
 from phasetop.monitor.report.text.as_json import level_json, report_json, rounded
-from phasetop.monitor.report.text.sections import bucket, clock, joules, level_name, mark
+from phasetop.monitor.report.text.cells import bucket, clock, joules, level_name, mark, price
 from phasetop.monitor.snapshot.phrases import describe_server
 
 _ROWS: dict[str, tuple[str, Callable[[float | None], str]]] = {
@@ -22,12 +25,15 @@ _ROWS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "ttft_p95_s": ("TTFT p95", wait),
     "itl_mean_s": ("ITL", wait),
     "itl_p95_s": ("ITL p95", wait),
+    "error_share": ("failed", numbers.percent),
+    "abandoned_share": ("abandoned", numbers.percent),
     "prefill_share": ("prefill share", numbers.percent),
     "cache_hit_rate": ("cache hits", numbers.percent),
     "peak_kv_occupancy": ("peak KV", numbers.percent),
     "preemptions_per_request": ("preemptions a request", numbers.number),
     "throttled_share": ("throttled", numbers.percent),
     "energy_per_token_j": ("energy a token", joules),
+    "cost_per_million_tokens": ("cost of 1M tokens", price),
 }
 
 
@@ -43,14 +49,17 @@ def comparison_sections(comparison: RunComparison) -> list[Section]:
             _cell(before, each.name, each.before),
             _cell(after, each.name, each.after),
             _share(each),
+            "" if each.noise is None else f"±{numbers.percent(each.noise)}",
             each.verdict or "",
         )
         for each in comparison.changes
         if (each.before, each.after) != (None, None)
     )
-    table = Table(("", "A", "B", "change", "B is"), rows)
+    table = Table(("", "A", "B", "change", "noise", "B is"), rows)
     conclusions = (_summary(comparison), *_findings(comparison), *_saturations(comparison))
     sections = [Section("Runs", sides, table, conclusions=conclusions, warnings=tuple(_caveats(comparison)))]
+    answers = ((side, answer_section(report)) for side, report in _sides(comparison).items())
+    sections += [replace(answer, title=f"{side}: the answer") for side, answer in answers if answer]
     return sections + ([_levels(comparison)] if comparison.levels else [])
 
 
@@ -73,7 +82,7 @@ def _summary(comparison: RunComparison) -> str:
     if parts:
         return f"B is {'; and '.join(parts)}."
     if comparison.before.busy.span_s and comparison.after.busy.span_s:
-        return f"Nothing is better or worse by {numbers.percent(LEAST_CHANGE)} or more."
+        return f"Nothing is better or worse by {numbers.percent(LEAST_CHANGE)} or more, and by more than the noise."
     return "There is no work to compare."
 
 
@@ -87,7 +96,7 @@ def _saturations(comparison: RunComparison) -> Iterator[str]:
     for side, report in _sides(comparison).items():
         if point := saturation(report.levels.listed()):
             rate = speed(point.level.work.decode_tokens_per_s)
-            yield f"{side} saturated at about {level_name(point.level)} in flight, with {rate} tok/s."
+            yield f"{side} saturated at about {point.concurrency} in flight, with {rate} tok/s."
 
 
 def _caveats(comparison: RunComparison) -> Iterator[str]:
@@ -117,8 +126,8 @@ def _levels(comparison: RunComparison) -> Section:
 
 _LEVEL_COLUMNS: tuple[tuple[str, Callable[[LoadLevel], str]], ...] = (
     ("decode_tokens_per_s", lambda level: speed(level.work.decode_tokens_per_s)),
-    ("ttft_mean_s", lambda level: wait(level.work.ttft.mean_s)),
-    ("itl_mean_s", lambda level: wait(level.work.itl.mean_s)),
+    ("ttft_mean_s", lambda level: wait(level.whole.ttft.mean_s)),
+    ("itl_mean_s", lambda level: wait(level.whole.itl.mean_s)),
 )
 
 
@@ -128,7 +137,13 @@ def _sides(comparison: RunComparison) -> dict[str, TargetReport]:
 
 def comparison_json(comparison: RunComparison) -> Json:
     changes = {
-        each.name: {"a": each.before, "b": each.after, "change": each.share, "verdict": each.verdict}
+        each.name: {
+            "a": each.before,
+            "b": each.after,
+            "change": each.share,
+            "verdict": each.verdict,
+            "noise": each.noise,
+        }
         for each in comparison.changes
     }
     return {

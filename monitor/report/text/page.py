@@ -1,14 +1,18 @@
 """A run's report as one page: no script, and nothing fetched."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
+from operator import attrgetter
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.formats.sections import Section, Table, speed, wait
+from phasetop.monitor.limits.parse import Limit
 from phasetop.monitor.output.snapshot_json import utc
-from phasetop.monitor.report.levels import saturation
+from phasetop.monitor.report.capacity import saturation
 from phasetop.monitor.report.summary import TargetReport
 from phasetop.monitor.report.tally import Tally
+from phasetop.monitor.report.text import answers, cells
 from phasetop.monitor.report.text import sections as words
 from phasetop.monitor.report.text.charts import Axis, Line, ShadedSpan, chart, time_ticks
 from phasetop.monitor.report.text.style import STYLE
@@ -18,6 +22,12 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LEGEND = "~ marks an estimate, and – a figure that could not be read. A percentile is the server's own bucket."
 _BANDS = (
     "A bar above a chart is a finding or an outage, and a dashed rule a marker or a restart. The timeline names each."
+)
+
+_LATENCIES = (
+    ("ITL", "itl", "itl", "decode"),
+    ("TTFT", "ttft", "ttft", "prefill"),
+    ("End to end", "e2e", "end_to_end", "cache"),
 )
 
 _Reader = Callable[[Tally], float | None]
@@ -48,38 +58,45 @@ def _target(report: TargetReport, alone: bool) -> Iterator[str]:
     badge = ' <span class="badge warning">SIMULATED</span>' if snapshot.simulated else ""
     parts = [part for part in server_parts(snapshot) if part != subject]
     yield f"<h1>{escape(subject)}{badge}</h1>"
-    parts.append(f"watched for {words.clock(report.duration_s)} from {utc(report.started_unix_s)}")
+    parts.append(f"watched for {cells.clock(report.duration_s)} from {utc(report.started_unix_s)}")
     yield _sentences([" · ".join(parts)], "quiet")
     timeline = f"<h2>Timeline</h2>{''.join(_timeline(report))}"
+    if report.last.total.span_s and (answer := answers.answer_section(report)):
+        yield _sentences(answer.conclusions, "lead")
+    yield _sentences(filter(None, [answers.survivors_warning(report)]), "lead warning")
+    if limits := answers.limits_section(report.limits):
+        yield f"<h2>{limits.title}</h2>{_body(limits)}"
     if not report.last.total.span_s:
         yield timeline
     else:
         yield f'<div class="tiles">{"".join(_tiles(report))}</div>{_phase_bar(report)}'
         for held in report.events.findings()[:1]:
             finding = held.finding
-            held_for = f'<span class="quiet">{finding.severity}, for {words.clock(held.held_s)}</span>'
+            held_for = f'<span class="quiet">{finding.severity}, for {cells.clock(held.held_s)}</span>'
             yield f'<p class="lead {finding.severity}">{escape(finding.summary)} {held_for}</p>'
         yield f'<h2>Over time</h2><div class="charts">{"".join(_time_charts(report))}</div>'
         yield _sentences([_BANDS] if _bands(report) else [], "quiet") + timeline
         levels = words.concurrency_section(report)
         yield f"<h2>{levels.title}</h2>{_sentences(levels.conclusions, 'lead')}"
         yield f'<div class="charts">{"".join(_level_charts(report))}</div>{_table(levels.table)}'
+        if steps := words.steps_section(report):
+            yield f"<h2>{steps.title}</h2>{_body(steps)}"
         yield f"<h2>Latency</h2>{_body(words.latency_section(report))}"
     yield f"<h2>Totals</h2>{_body(words.totals_section(report))}"
 
 
 def _tiles(report: TargetReport) -> Iterator[str]:
-    total, busy = report.last.total, report.busy
+    total, busy = report.figures(), report.busy
     most_waiting = numbers.count(report.peaks.get("waiting"))
     for label, role, name, value, remark in (
         ("Decode", "decode", "decode_tokens_per_s", speed(busy.decode_tokens_per_s), "tok/s while busy"),
         ("Prefill", "prefill", "prefill_tokens_per_s", speed(busy.prefill_tokens_per_s), "tok/s while busy"),
-        ("Mean TTFT", "prefill", "ttft_mean_s", wait(total.ttft.mean_s), f"p95 {words.bucket(total.ttft.p95_s)}"),
-        ("Mean ITL", "decode", "itl_mean_s", wait(total.itl.mean_s), f"p95 {words.bucket(total.itl.p95_s)}"),
+        ("Mean TTFT", "prefill", "ttft_mean_s", wait(total.ttft.mean_s), f"p95 {cells.bucket(total.ttft.p95_s)}"),
+        ("Mean ITL", "decode", "itl_mean_s", wait(total.itl.mean_s), f"p95 {cells.bucket(total.itl.p95_s)}"),
         ("Requests", "queue", "", numbers.count(total.requests), f"at most {most_waiting} waiting"),
         ("Peak KV", "cache", "kv_occupancy", numbers.percent(report.peaks.get("kv_occupancy")), "of the pool"),
     ):
-        figure = escape(words.mark(report, name, value))
+        figure = escape(cells.mark(report, name, value))
         yield f'<div class="{role}"><span>{label}</span><b>{figure}</b><small>{escape(remark)}</small></div>'
 
 
@@ -87,7 +104,7 @@ def _phase_bar(report: TargetReport) -> str:
     share = report.last.total.prefill_share
     if share is None:
         return ""
-    prefill, decode = (words.mark(report, "prefill_share", numbers.percent(each)) for each in (share, 1 - share))
+    prefill, decode = (cells.mark(report, "prefill_share", numbers.percent(each)) for each in (share, 1 - share))
     return (
         f'<div class="card phases"><span>Busy time</span><b class="prefill">prefill {prefill}</b>'
         f'<i class="decode"><i class="prefill" style="width:{share:.1%}"></i></i>'
@@ -96,13 +113,25 @@ def _phase_bar(report: TargetReport) -> str:
 
 
 def _speed_charts(report: TargetReport, line: _Plotter, axis: Axis, per: str) -> Iterator[str]:
-    for title, name, role, read, style in (
-        ("Decode, tok/s", "decode_tokens_per_s", "decode", lambda work: work.decode_tokens_per_s, _amount),
-        ("Prefill, tok/s", "prefill_tokens_per_s", "prefill", lambda work: work.prefill_tokens_per_s, _amount),
-        ("Mean ITL", "itl_mean_s", "decode", lambda work: work.itl.mean_s, _time),
-        ("Mean TTFT", "ttft_mean_s", "prefill", lambda work: work.ttft.mean_s, _time),
-    ):
-        yield chart(title + per + " (estimated)" * (name in report.estimated), [line(title, role, read)], axis, style)
+    def titled(title: str, name: str) -> str:
+        return title + per + " (estimated)" * (name in report.estimated)
+
+    for phase in ("decode", "prefill"):
+        name = f"{phase}_tokens_per_s"
+        yield chart(titled(f"{phase.capitalize()}, tok/s", name), [line(phase, phase, attrgetter(name))], axis, _amount)
+    for title, figure, field, role in _LATENCIES:
+        own = [target for target in report.terms.targets if target.measure.name.startswith(figure)]
+        lines = [line("mean", role, attrgetter(f"{field}.mean_s"))]
+        # The target is set against the top of the bucket, which is the most that the percentile may be.
+        lines += [line("target's figure, at most", "queue", functools.partial(_at_most, each)) for each in own[:1]]
+        if own or figure != "e2e":
+            targets = [(target.threshold, answers.target_words(target)) for target in own]
+            yield chart(titled(title if own else f"Mean {title}", f"{figure}_mean_s"), lines, axis, _time, 0.0, targets)
+
+
+def _at_most(target: Limit, work: Tally) -> float | None:
+    value = target.measure.over(work.figures()) if target.measure.over else None
+    return value[1] if isinstance(value, tuple) else value
 
 
 def _bands(report: TargetReport) -> list[ShadedSpan]:
@@ -116,7 +145,7 @@ def _bands(report: TargetReport) -> list[ShadedSpan]:
 
 def _time_charts(report: TargetReport) -> Iterator[str]:
     columns, end_s = report.columns, report.duration_s
-    axis = Axis(end_s, [(time_s, words.clock(time_s)) for time_s in time_ticks(end_s)], _bands(report))
+    axis = Axis(end_s, [(time_s, cells.clock(time_s)) for time_s in time_ticks(end_s)], _bands(report))
 
     def line(label: str, role: str, read: _Reader) -> Line:
         return Line(label, role, [(time_s, read(work) if work else None) for time_s, work in columns.in_order()])
@@ -134,13 +163,14 @@ def _level_charts(report: TargetReport) -> Iterator[str]:
     if len(levels) < 2:
         return
     # The levels are a geometric series, so even spacing is close to a logarithmic scale.
-    places = {level.high: index + 0.5 for index, level in enumerate(levels)}
-    knee = [places[point.level.high]] if (point := saturation(levels)) else []
-    ticks = [(places[level.high], words.level_name(level)) for level in levels]
+    places = {level.held: index + 0.5 for index, level in enumerate(levels)}
+    knee = [places[point.level.held]] if (point := saturation(levels)) else []
+    ticks = [(places[level.held], cells.level_name(level)) for level in levels]
     axis = Axis(len(levels), ticks, [ShadedSpan(at, at, "critical", "saturated") for at in knee], dotted=True)
 
     def line(label: str, role: str, read: _Reader) -> Line:
-        return Line(label, role, [(places[level.high], read(level.work)) for level in levels])
+        is_rate = label in ("decode", "prefill")
+        return Line(label, role, [(places[each.held], read(each.work if is_rate else each.whole)) for each in levels])
 
     yield from _speed_charts(report, line, axis, ", by requests in flight")
 
@@ -155,7 +185,7 @@ def _time(seconds: float) -> str:
 
 def _timeline(report: TargetReport) -> Iterator[str]:
     rows = "".join(
-        f'<tr><td>{words.event_time(event)}</td><td><span class="badge {event.severity}">'
+        f'<tr><td>{words.event_time(report, event)}</td><td><span class="badge {event.severity}">'
         f"{escape(words.event_label(event))}</span></td><td>{escape(event.summary)}</td></tr>"
         for event in report.events.listed
     )

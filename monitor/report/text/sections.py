@@ -5,13 +5,18 @@ from collections.abc import Iterator, Sequence
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.formats.sections import Fact, Section, Table, speed, tokens, wait
 from phasetop.monitor.output.snapshot_json import utc
+from phasetop.monitor.report.capacity import meets
 from phasetop.monitor.report.events import RunEvent
-from phasetop.monitor.report.levels import LoadLevel, judged_levels, saturation
 from phasetop.monitor.report.summary import TargetReport
+from phasetop.monitor.report.tally import Tally
+from phasetop.monitor.report.text.answers import answer_section, limits_section, saturation_words, survivors_warning
+from phasetop.monitor.report.text.cells import bucket, clock, joules, level_name, mark, percentile, price
 from phasetop.monitor.serving.fleet import merged_latency, token_gaps
 from phasetop.monitor.serving.rates import ratio
 from phasetop.monitor.snapshot.phrases import describe_server, throttle_summary
-from phasetop.monitor.snapshot.server import Bucket, Latency
+from phasetop.monitor.snapshot.server import Latency
+
+_LONG_RUN_S = 1800.0
 
 
 def report_sections(reports: Sequence[TargetReport]) -> list[Section]:
@@ -20,8 +25,11 @@ def report_sections(reports: Sequence[TargetReport]) -> list[Section]:
 
 
 def target_sections(report: TargetReport) -> list[Section]:
-    figures = [latency_section(report), concurrency_section(report)] if report.last.total.span_s else []
-    return [totals_section(report), *figures, _timeline(report)]
+    has_figures = bool(report.last.total.span_s)
+    answer = answer_section(report) if has_figures else None
+    figures = [latency_section(report), concurrency_section(report), steps_section(report)] if has_figures else []
+    sections = (answer, totals_section(report), limits_section(report.limits), *figures, _timeline(report))
+    return [section for section in sections if section]
 
 
 def totals_section(report: TargetReport) -> Section:
@@ -30,29 +38,6 @@ def totals_section(report: TargetReport) -> Section:
         why = report.last.message or "The run was too short for a second reading."
         return Section(title, (_watched(report),), warnings=(f"There are no figures. {why}",))
     return Section(title, (_watched(report), *_totals(report), *_hardware(report)), warnings=_unknowns(report))
-
-
-def mark(report: TargetReport, name: str, text: str) -> str:
-    return f"~{text}" if name in report.estimated and text != numbers.DASH else text
-
-
-def bucket(edges: Bucket | None) -> str:
-    return numbers.duration_range(*edges) if edges else numbers.DASH
-
-
-def clock(elapsed_s: float) -> str:
-    minutes, seconds = divmod(round(elapsed_s), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
-
-
-def level_name(level: LoadLevel) -> str:
-    return f"{level.work.concurrency:.0f}"
-
-
-def joules(energy_j: float | None) -> str:
-    if energy_j is None:
-        return numbers.DASH
-    return f"~{energy_j:.3g} J" if energy_j < 100 else f"~{energy_j:,.0f} J"
 
 
 def _watched(report: TargetReport) -> Fact:
@@ -64,6 +49,11 @@ def _totals(report: TargetReport) -> Iterator[Fact]:
     total, busy, peaks = report.last.total, report.busy, report.peaks
     crowd = f"at most {numbers.count(peaks.get('running'))} running and {numbers.count(peaks.get('waiting'))} waiting"
     yield Fact("requests", tokens(total.requests), crowd)
+    yield Fact("a second", numbers.number(report.requests_per_s), "requests, while busy")
+    for label, count in (("failed", total.failed_requests), ("abandoned", total.abandoned_requests)):
+        share = numbers.percent(ratio(count, total.ended_requests))
+        remark = "not counted: --proxy would" if count is None else f"{share} of those that ended" * bool(count)
+        yield Fact(label, tokens(count), remark)
     for label, amount, name, rate in (
         ("generated", total.generated_tokens, "decode_tokens_per_s", busy.decode_tokens_per_s),
         ("prefilled", total.prompt_tokens_computed, "prefill_tokens_per_s", busy.prefill_tokens_per_s),
@@ -88,6 +78,8 @@ def _hardware(report: TargetReport) -> Iterator[Fact]:
     yield Fact("throttled", value, ", ".join(remarks))
     drawn = f"a generated token while busy; ~{numbers.number((report.energy_j or 0.0) / 3600)} Wh in all"
     yield Fact("energy", joules(report.energy_per_token_j), "" if report.energy_j is None else drawn)
+    if report.terms.price_per_hour is not None or report.terms.price_per_kwh is not None:
+        yield Fact("cost", price(report.cost_per_million_tokens), "for a million generated tokens, idle time too")
 
 
 def unknown_reasons(report: TargetReport) -> dict[str, str]:
@@ -100,12 +92,15 @@ def unknown_reasons(report: TargetReport) -> dict[str, str]:
     if report.energy_per_token_j is None:
         unread = "The power of the devices that run the model was not read."
         reasons["energy_per_token_j"] = unread if report.energy_j is None else "No token was generated."
+    if report.terms.price_per_kwh is not None and report.energy_j is None:
+        reasons["cost_per_million_tokens"] = "--price-per-kwh needs the devices' power, which was not read."
     return reasons
 
 
 def _unknowns(report: TargetReport) -> tuple[str, ...]:
     total, missing = report.last.total, report.described.missing
     labels = {"peak_kv_occupancy": "KV", "throttled_s": "Throttling", "energy_per_token_j": "Energy"}
+    labels["cost_per_million_tokens"] = "Cost"
     reasons = {labels[name]: why for name, why in unknown_reasons(report).items()}
     for label, name, value in (
         ("Phases", "prefill_share", total.prefill_share),
@@ -116,71 +111,79 @@ def _unknowns(report: TargetReport) -> tuple[str, ...]:
         if value is None and report.busy.span_s and name in missing:
             reasons[label] = missing[name]
     idle = () if report.busy.span_s else ("The server did no work during this run.",)
-    return (*idle, *(f"{label}: {why}" for label, why in reasons.items()))
+    return (*idle, *report.caveats, *(f"{label}: {why}" for label, why in reasons.items()))
 
 
-def _latency_row(label: str, mean: str, latency: Latency) -> tuple[str, ...]:
+def _latency_row(report: TargetReport, label: str, mean: str, latency: Latency) -> tuple[str, ...]:
     ranges = (latency.p50_s, latency.p95_s, latency.p99_s, latency.worst_s)
-    return label, mean, *map(bucket, ranges), numbers.count(latency.samples or None)
+    return label, mean, *(percentile(report, each) for each in ranges), numbers.count(latency.samples or None)
 
 
+_MET = {True: "yes", False: "no", None: "open"}
 _LATENCY_HEADER = ("", "mean", "p50", "p95", "p99", "worst", "n")
 
 
 def latency_section(report: TargetReport) -> Section:
-    total = report.last.total
-    rows = (
-        _latency_row("TTFT", mark(report, "ttft_mean_s", wait(total.ttft.mean_s)), total.ttft),
-        _latency_row("ITL", mark(report, "itl_mean_s", wait(total.itl.mean_s)), total.itl),
-    )
+    total = report.figures()
+    rows = [
+        _latency_row(report, "TTFT", mark(report, "ttft_mean_s", wait(total.ttft.mean_s)), total.ttft),
+        _latency_row(report, "ITL", mark(report, "itl_mean_s", wait(total.itl.mean_s)), total.itl),
+    ]
+    if total.end_to_end.mean_s is not None:
+        rows.append(_latency_row(report, "in all", wait(total.end_to_end.mean_s), total.end_to_end))
     parts = (("queued", total.queue_s), ("in prefill", total.prefill_s), ("in decode", total.decode_s))
     spent = ", ".join(f"{wait(time_s)} {where}" for where, time_s in parts if time_s is not None)
     conclusions = (f"A mean request spent {spent}.",) if spent else ()
-    return Section("Latency", table=Table(_LATENCY_HEADER, rows), conclusions=conclusions)
+    warnings = tuple(filter(None, [survivors_warning(report)]))
+    return Section("Latency", table=Table(_LATENCY_HEADER, tuple(rows)), conclusions=conclusions, warnings=warnings)
+
+
+def _load_table(
+    report: TargetReport, first: str, parts: Sequence[tuple[str, Tally, Tally, float | None]]
+) -> Table | None:
+    """Each part has its name, its work for rates, its work for latency, and its requests a second."""
+    has_losses = any(whole.failed or whole.abandoned for _, _, whole, _ in parts)
+    targets = report.terms.targets
+    rows = tuple(
+        (
+            name,
+            numbers.count(work.waiting),
+            clock(work.span_s),
+            numbers.number(requests_per_s),
+            mark(report, "decode_tokens_per_s", speed(work.decode_tokens_per_s)),
+            mark(report, "ttft_mean_s", wait(whole.ttft.mean_s)),
+            percentile(report, whole.ttft.p95_s),
+            numbers.count(whole.first_tokens),
+            mark(report, "itl_mean_s", wait(whole.itl.mean_s)),
+            *[numbers.count((whole.failed or 0.0) + (whole.abandoned or 0.0))] * has_losses,
+            *([_MET[meets(targets, whole.figures())]] if targets else []),
+        )
+        for name, work, whole, requests_per_s in parts
+    )
+    header = (first, "wait", "time", "req/s", "tok/s", "TTFT", "TTFT p95", "n", "ITL")
+    return Table((*header, *["lost"] * has_losses, *["met"] * bool(targets)), rows) if rows else None
 
 
 def concurrency_section(report: TargetReport) -> Section:
     levels = report.levels.listed()
-    rows = tuple(
-        (
-            level_name(level),
-            numbers.count(level.work.waiting),
-            clock(level.work.span_s),
-            mark(report, "decode_tokens_per_s", speed(level.work.decode_tokens_per_s)),
-            mark(report, "prefill_tokens_per_s", speed(level.work.prefill_tokens_per_s)),
-            mark(report, "ttft_mean_s", wait(level.work.ttft.mean_s)),
-            bucket(level.work.ttft.p95_s),
-            mark(report, "itl_mean_s", wait(level.work.itl.mean_s)),
-        )
-        for level in levels
-    )
-    header = ("requests", "wait", "time", "decode/s", "prefill/s", "TTFT", "TTFT p95", "ITL")
-    return Section("By concurrency", table=Table(header, rows) if rows else None, conclusions=(_saturation(levels),))
+    parts = [(level_name(level), level.work, level.whole, level.requests_per_s) for level in levels]
+    return Section("By concurrency", table=_load_table(report, "load", parts), conclusions=(saturation_words(levels),))
 
 
-def _saturation(levels: Sequence[LoadLevel]) -> str:
-    judged, point = judged_levels(levels), saturation(levels)
-    if point is None and len(judged) > 1 and judged[-1].work.concurrency >= 1.5 * judged[0].work.concurrency:
-        return f"It did not saturate: throughput was still rising at {level_name(judged[-1])} requests."
-    if point is None:
-        return "To find where it saturates, hold several levels of concurrency for 5 s or more each."
-    knee, top = point.level.work, point.busiest.work
-    costs = [
-        f"{label} went from {wait(low.mean_s)} to {wait(high.mean_s)}"
-        for label, low, high in (("TTFT", knee.ttft, top.ttft), ("ITL", knee.itl, top.itl))
-        if (ratio(high.mean_s, low.mean_s) or 0.0) >= 1.2
-    ]
-    return (
-        f"It saturated at about {level_name(point.level)} in flight, with {speed(knee.decode_tokens_per_s)} tok/s. "
-        f"At {level_name(point.busiest)} it made {speed(top.decode_tokens_per_s)} tok/s"
-        + (f", and {' and '.join(costs)}." if costs else ".")
-    )
+def steps_section(report: TargetReport) -> Section | None:
+    parts = [(name, work, work, ratio(work.first_tokens, work.span_s)) for name, work in report.steps if work.span_s]
+    return Section("By marked step", table=_load_table(report, "step", parts)) if parts else None
 
 
-def event_time(event: RunEvent) -> str:
+def event_time(report: TargetReport, event: RunEvent) -> str:
+    """From the start of a short run, and by the calendar in a long one."""
+    is_long = report.duration_s >= _LONG_RUN_S
+    began = utc(report.started_unix_s + event.began_s) if is_long else clock(event.began_s)
     if event.ended_s == event.began_s:
-        return clock(event.began_s)
-    return f"{clock(event.began_s)}–{'end' if event.ended_s is None else clock(event.ended_s)}"
+        return began
+    if is_long:
+        return f"{began} " + ("to the end" if event.ended_s is None else f"for {clock(event.ended_s - event.began_s)}")
+    return f"{began}–{'end' if event.ended_s is None else clock(event.ended_s)}"
 
 
 def event_label(event: RunEvent) -> str:
@@ -196,11 +199,13 @@ def advice(report: TargetReport) -> Iterator[str]:
 def timeline_remark(report: TargetReport) -> str | None:
     if report.events.left_out:
         return f"{report.events.left_out:,} later entries are left out."
-    return None if report.events.listed else "No finding, outage or restart."
+    if report.events.listed:
+        return None
+    return "No finding, outage or restart." if report.busy.span_s else "No outage or restart, and no work to judge."
 
 
 def _timeline(report: TargetReport) -> Section:
-    lines = [f"{event_time(event)} {event_label(event)}: {event.summary}" for event in report.events.listed]
+    lines = [f"{event_time(report, event)} {event_label(event)}: {event.summary}" for event in report.events.listed]
     return Section("Timeline", conclusions=tuple(filter(None, (*lines, timeline_remark(report), *advice(report)))))
 
 
@@ -211,11 +216,13 @@ def fleet_section(reports: Sequence[TargetReport]) -> Section:
         itl = merged_latency([(total.itl, token_gaps(total)) for total in totals])
         made = [total.generated_tokens for total in totals if total.generated_tokens is not None]
         cells = [name, tokens(sum(made) if made else None)]
+        failed = [total.failed_requests for total in totals if total.failed_requests is not None]
+        cells.append(tokens(sum(failed) if failed else None))
         for figure, latency in (("ttft_mean_s", ttft), ("itl_mean_s", itl)):
             rough = latency.mean_s is not None and any(figure in report.estimated for report in part)
-            cells += ["~" * rough + wait(latency.mean_s), bucket(latency.p95_s)]
+            cells += [numbers.marked(wait(latency.mean_s), rough), bucket(latency.p95_s)]
         return tuple(cells)
 
     rows = (*(row(report.last.name, [report]) for report in reports), row("all", reports))
-    header = ("server", "generated", "TTFT", "TTFT p95", "ITL", "ITL p95")
+    header = ("server", "generated", "failed", "TTFT", "TTFT p95", "ITL", "ITL p95")
     return Section(f"{len(reports)} servers", table=Table(header, rows))

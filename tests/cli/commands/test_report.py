@@ -1,6 +1,8 @@
 """`report`, `compare` and `replay`, on recordings of scripted servers."""
 
 import json
+import random
+import time
 from html.parser import HTMLParser
 
 import pytest
@@ -153,3 +155,51 @@ def test_compare_takes_two_saved_probes_but_not_one_of_each(swept, tmp_path, pha
     assert "better in decode" in phasetop("compare", tmp_path / "a", tmp_path / "b")[1]
     status, _, err = phasetop("compare", tmp_path / "a", swept[0])
     assert (status, "two of one kind" in err) == (2, True)
+
+
+@pytest.mark.parametrize(("limit", "status"), [("waiting > 20", 1), ("waiting > 30", 0), ("ttft > 1s overall", 1)])
+def test_a_limit_fails_a_report(swept, phasetop, limit, status):
+    assert phasetop("report", swept[0], "--fail-if", limit, "--fail-if", "unchecked")[0] == status
+
+
+def test_a_limit_does_not_pass_over_a_damaged_part(swept, phasetop, tmp_path):
+    lines = lines_of(swept[0])
+    lines[9]["events"][0]["fields"]["status"] = "elated"
+    status, _, err = phasetop(
+        "report", write_lines(tmp_path / "file", lines), "--fail-if", "down", "--fail-if", "unchecked"
+    )
+    assert (status, "damaged" in err) == (1, True)
+
+
+def test_a_regression_fails_a_comparison_and_a_gain_does_not(phasetop, tmp_path):
+    for name, tokens in (("fast", 200), ("slow", 150)):
+        record_script(
+            tmp_path / name, lambda server, tokens=tokens: server.work(9, tokens=tokens, requests=tokens // 50)
+        )
+    fast, slow = tmp_path / "fast", tmp_path / "slow"
+    statuses = [
+        phasetop("compare", *pair, "--fail-if", "worse")[0] for pair in ((fast, slow), (slow, fast), (fast, fast))
+    ]
+    assert statuses == [1, 0, 0]
+
+
+def test_from_and_to_take_times_of_day(swept, phasetop):
+    since, until = (time.strftime("%H:%M:%S", time.localtime(EPOCH_S + second)) for second in (7, 12))
+    report = json.loads(phasetop("report", swept[0], "--from", since, "--to", until, "--json")[1])
+    assert (report["report"]["duration_s"], report["total"]["generated_tokens"]) == (5, 500)
+    assert phasetop("report", swept[0], "--from", "3 o'clock")[0] == 2
+
+
+@pytest.mark.parametrize("number", [1e308, -1e308, 5e-324, 10**400])
+def test_extreme_numbers_in_a_recording_give_valid_json_or_a_plain_refusal(swept, phasetop, tmp_path, number):
+    def with_extreme(value, chance):
+        if isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            changed = {key: with_extreme(item, chance) for key, item in items}
+            return changed if isinstance(value, dict) else list(changed.values())
+        return number if isinstance(value, float) and chance.random() < 0.03 else value
+
+    for seed in range(8):
+        path = write_lines(tmp_path / "file", with_extreme(lines_of(swept[0])[:12], random.Random(seed)))
+        status, out, err = phasetop("report", path, "--json", "--debug")
+        assert json.loads(out)["schema"] == 1 if status == 0 else (status, err.count("\n")) == (2, 1)

@@ -10,6 +10,8 @@ import termios
 
 import pytest
 
+from phasetop.cli.main import main
+from phasetop.cli.wiring import session
 from tests.cli.processes import PATIENCE_S, Vllm, finished, started
 
 # Says which signals it gets, and ends on SIGUSR1 or when its input does.
@@ -143,3 +145,39 @@ def test_a_full_disk_costs_neither_the_report_nor_the_commands_status(server, fl
     done = finished("run", server.url, "--json", flag, "/dev/full", *load(server, 1, own_status))
     assert (done.returncode, json.loads(done.stdout)["total"]["generated_tokens"]) == (status, 100)
     assert "no space left" in done.stderr.lower()
+
+
+def test_with_no_server_to_be_found_down_is_broken(monkeypatch, capsys):
+    monkeypatch.setattr(session, "local_finder", lambda _: list)
+    assert main(["run", "--fail-if", "down", *python("pass")]) == 1
+    assert "Limit 'down' is broken: " in capsys.readouterr().err
+
+
+def test_the_command_can_mark_its_steps(server):
+    code = """
+import http.client, os, time
+for name, requests in ("warm", 1), ("full", 3):
+    with open(os.environ["PHASETOP_MARKS"], "a") as marks:
+        print(name, file=marks)
+    for path in ["/wait"] + ["/work"] * requests + ["/wait"]:
+        connection = http.client.HTTPConnection(os.environ["SERVER"])
+        connection.request("GET", path)
+        connection.getresponse().read()
+"""
+    server.routes["/wait"] = lambda: server.after_polls(4)
+    words = ("run", server.url, "--interval", 0.1, "--json", *python(code))
+    steps = json.loads(finished(*words, env=os.environ | {"SERVER": server.url[7:]}).stdout)["report"]["steps"]
+    assert [(each["name"], each["ttft_samples"]) for each in steps] == [("warm", 1), ("full", 3)]
+
+
+def test_a_limits_command_gets_the_facts_as_data_and_no_shell_sees_them(server, tmp_path):
+    hook = tmp_path / "hook.py"
+    hook.write_text(
+        "import os, sys; open('facts', 'w').write(sys.stdin.read() + '\\n' + os.environ['PHASETOP_LIMIT_LIMIT'])"
+    )
+    words = ("--fail-if", "ttft_mean > 1s", "--on-limit", f"{sys.executable} {hook}")
+    done = finished("run", server.url, *words, *load(server, 1), cwd=tmp_path)
+    facts, variable = (tmp_path / "facts").read_text().splitlines()
+
+    assert (done.returncode, variable, json.loads(facts)["event"]) == (1, "ttft_mean > 1s", "broken")
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["facts", "hook.py"]  # a shell would have made "1s"

@@ -20,9 +20,9 @@ from phasetop.demo.scenarios import SCENARIOS
 from phasetop.monitor.hardware.history import Placement
 from phasetop.monitor.live.server_poller import ServerFeed
 from phasetop.monitor.pipeline import SourceStarted, TargetAnalysis, TargetSetup
-from phasetop.monitor.recording.reader import Recording
 from phasetop.monitor.recording.recorder import Recorder
 from phasetop.monitor.recording.rerun import moments
+from phasetop.monitor.recording.series import Series
 from phasetop.monitor.report.summary import RunReport
 
 EPOCH_S = 1_800_000_000.0
@@ -31,17 +31,18 @@ ITL_EDGES = (0.01, 0.025, 0.05, 0.075, 0.1)
 
 
 class Run:
-    def __init__(self, *listeners):
+    def __init__(self, *listeners, epoch_s=EPOCH_S):
+        self.epoch_s = epoch_s
         self.listeners = list(listeners)
         self.analyses = []
         self.time_s = 0.0
         self.seen = []
 
     def wall_clock(self):
-        return EPOCH_S + self.time_s
+        return self.epoch_s + self.time_s
 
-    def record(self, path):
-        self.listeners.append(Recorder(path, wall_clock=self.wall_clock))
+    def record(self, path, **options):
+        self.listeners.append(Recorder(path, wall_clock=self.wall_clock, **options))
         return self.listeners[-1]
 
     def add(self, setup):
@@ -97,11 +98,14 @@ class Scripted:
 
     def restart(self):
         self.counters = Counters(0.0, 0.0, 0.0, prefill_busy_s=0.0, decode_busy_s=0.0, preemptions=0.0)
+        self.counters = replace(self.counters, ended_requests=0.0, failed_requests=0.0)
         self.ttft = Histogram(0.0, 0.0, TTFT_EDGES, (0.0,) * len(TTFT_EDGES))
         self.itl = Histogram(0.0, 0.0, ITL_EDGES, (0.0,) * len(ITL_EDGES))
 
-    def second(self, running=4, waiting=0, tokens=200, ttft_s=0.2, requests=2, kv=0.3, watts=300.0, hot=False):
-        """One second of work, which is read but not yet ticked."""
+    def second(
+        self, running=4, waiting=0, tokens=200, ttft_s=0.2, requests=2, kv=0.3, watts=300.0, hot=False, failed=0
+    ):
+        """One second of work, which is read but not yet ticked. `failed` come on top of `requests`."""
         time_s, before, busy = self.run.time_s + 1, self.counters, bool(tokens)
         self.counters = replace(
             before,
@@ -110,6 +114,8 @@ class Scripted:
             prompt_tokens_cached=before.prompt_tokens_cached + 100 * requests,
             prefill_busy_s=before.prefill_busy_s + 0.25 * busy,
             decode_busy_s=before.decode_busy_s + 0.75 * busy,
+            ended_requests=before.ended_requests + requests + failed,
+            failed_requests=before.failed_requests + failed,
         )
         self.ttft = observed(self.ttft, ttft_s, requests)
         self.itl = observed(self.itl, running / tokens if tokens else 0.0, tokens)
@@ -144,7 +150,7 @@ def record_script(path, script, **server):
 
 
 def replayed(path):
-    return [moment.snapshots for moment in moments(Recording(path))]
+    return [moment.snapshots for moment in moments(Series(path))]
 
 
 def lines_of(path):
@@ -164,8 +170,9 @@ def sweep(server, users=(1, 2, 4, 8, 16, 32)):
         server.work(6, running=running, waiting=waiting, tokens=50 * running, ttft_s=0.2 * (1 + waiting))
 
 
-def report_of(run):
-    report = RunReport()
+def report_of(run, terms=None, limits=None):
+    report = RunReport(terms, limits)
     for snapshots in run.seen:
         report.add(snapshots, EPOCH_S + snapshots[0].time_s)
+    report.finish("")
     return report.targets[0]

@@ -13,10 +13,11 @@ import pytest
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.monitor.formats.render import plain_report
 from phasetop.monitor.recording import codec, packer
-from phasetop.monitor.recording.format import MAX_LINE_BYTES, TYPES, RecordingError
+from phasetop.monitor.recording.format import MAX_LINE_BYTES, STANDING, TYPES, RecordingError
 from phasetop.monitor.recording.playback import Playback
 from phasetop.monitor.recording.reader import NotARecording, Recording
 from phasetop.monitor.recording.rerun import moments
+from phasetop.monitor.recording.series import Series
 from phasetop.monitor.report.summary import RunReport
 from phasetop.monitor.report.text.as_json import report_json
 from phasetop.monitor.report.text.page import report_html
@@ -129,6 +130,22 @@ def test_a_file_cut_at_any_byte_opens_up_to_the_cut(short, tmp_path):
     assert set(in_order) == set(range(7))
 
 
+def readings(tick):
+    """The first tick after some damage also names the targets again."""
+    return tick.time_s, [value for _, value in tick.entries if not isinstance(value, STANDING)]
+
+
+def test_a_damaged_segment_costs_that_segment_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(packer, "SEGMENT_TICKS", 3)
+    record_script(tmp_path / "run", lambda server: server.work(12))
+    data, second = bytearray((tmp_path / "run").read_bytes()), Recording(tmp_path / "run").bookmarks[1].offset
+    data[second + 12 : second + 40] = bytes(28)
+    ticks, notice = ticks_in(data, tmp_path)
+
+    assert [tick.time_s for tick in ticks] == [1, 2, 3, 7, 8, 9, 10, 11, 12]
+    assert "damaged" in notice
+
+
 def test_a_changed_byte_never_gives_a_changed_reading(short, tmp_path):
     data, whole, chance = short[0].read_bytes(), list(Recording(short[0]).ticks()), random.Random(1)
     shortened = 0
@@ -136,7 +153,7 @@ def test_a_changed_byte_never_gives_a_changed_reading(short, tmp_path):
         damaged = bytearray(data)
         damaged[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
         ticks, notice = ticks_in(damaged, tmp_path)
-        assert ticks == whole[: len(ticks)]
+        assert all(readings(tick) in map(readings, whole) for tick in ticks)
         assert notice or ticks == whole
         shortened += len(ticks) < len(whole)
     assert shortened > 200
@@ -161,7 +178,7 @@ def test_any_values_give_a_report_or_a_refusal(seed, tmp_path):
         holder[key] = chance.choice(ODD_VALUES)
         report = RunReport()
         try:
-            for moment in moments(Recording(write_lines(tmp_path / "file", lines))):
+            for moment in moments(Series(write_lines(tmp_path / "file", lines))):
                 report.add(moment.snapshots, moment.unix_time_s)
         except RecordingError:
             continue
@@ -187,7 +204,7 @@ def test_any_values_give_a_report_or_a_refusal(seed, tmp_path):
 def test_any_other_file_is_refused(data, tmp_path):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(NotARecording, match="--record"):
-        Playback(tmp_path / "file")
+        Playback(Series(tmp_path / "file"))
 
 
 def test_a_folder_and_a_missing_file_are_refused(tmp_path):
@@ -221,7 +238,7 @@ def test_a_second_recording_after_the_first_is_not_taken_for_more_of_it(short, t
 def test_playback_ends_where_the_damage_begins(short, tmp_path):
     lines = lines_of(short[0])[:4]
     lines[3]["events"][0]["fields"]["status"] = "elated"
-    player = Playback(write_lines(tmp_path / "file", lines))
+    player = Playback(Series(write_lines(tmp_path / "file", lines)))
     assert player.seek(3) == short[1].seen[1]
     assert (player.end_s, player.position_s) == (2, 2)
     assert "damaged" in player.notice

@@ -134,6 +134,12 @@ def test_a_file_is_replaced_only_when_asked(tmp_path):
     assert len(replayed(path)) == 2
 
 
+def test_an_overwrite_that_comes_to_nothing_keeps_the_old_file(tmp_path):
+    (tmp_path / "run").write_text("precious")
+    Recorder(tmp_path / "run", overwrite=True).close()
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["precious"]
+
+
 def test_a_run_that_never_ticked_leaves_no_file(tmp_path):
     Recorder(tmp_path / "run").close()
     assert not (tmp_path / "run").exists()

@@ -1,3 +1,5 @@
+import itertools
+import random
 from dataclasses import replace
 
 import pytest
@@ -5,8 +7,9 @@ import pytest
 from phasetop.monitor.pipeline import Marker
 from phasetop.monitor.report import events as report_events
 from phasetop.monitor.report import tally as report_tally
+from phasetop.monitor.report.capacity import saturation
 from phasetop.monitor.report.comparison import compare_runs, paired
-from phasetop.monitor.report.levels import band_of, saturation
+from phasetop.monitor.report.levels import band_of
 from phasetop.monitor.report.summary import RunReport
 from phasetop.monitor.snapshot.findings import Diagnosis, Finding
 from phasetop.monitor.snapshot.server import Snapshot
@@ -44,17 +47,21 @@ def test_what_could_not_be_read_is_missing_and_not_zero():
 def test_each_level_has_its_own_figures_and_the_knee_is_found():
     levels = scripted(sweep).levels.listed()
 
-    assert [level.work.concurrency for level in levels] == [1, 2, 4, 8, 16, 32]
+    assert [level.held for level in levels] == [1, 2, 4, 8, 16, 32]
     assert [level.work.decode_tokens_per_s for level in levels] == [50, 100, 200, 400, 400, 400]
-    assert [level.work.ttft.mean_s for level in levels] == pytest.approx([0.2, 0.2, 0.2, 0.2, 1.8, 5.0])
-    assert [level.work.itl.mean_s for level in levels] == pytest.approx([0.02] * 6)
-    assert levels[4].work.ttft.p95_s == (1.0, 2.5)
-    assert (saturation(levels).level.high, saturation(levels).busiest.high) == (8, 32)
+    assert [level.whole.ttft.mean_s for level in levels] == pytest.approx([0.2, 0.2, 0.2, 0.2, 1.8, 5.0])
+    assert [level.whole.itl.mean_s for level in levels] == pytest.approx([0.02] * 6)
+    assert levels[4].whole.ttft.p95_s == (1.0, 2.5)
+    assert (saturation(levels).concurrency, saturation(levels).busiest.held) == (8, 32)
 
 
-@pytest.mark.parametrize("users", [(1, 2, 4, 8), (32,), ()])
+@pytest.mark.parametrize("users", [(1, 2, 4, 8), (8,), ()])
 def test_saturation_needs_a_higher_level_that_gained_nothing(users):
     assert saturation(scripted(lambda server: (server.rest(2), sweep(server, users))).levels.listed()) is None
+
+
+def test_a_lasting_queue_is_saturation_at_the_load_that_was_served():
+    assert saturation(scripted(lambda server: sweep(server, (27,))).levels.listed()).concurrency == 8
 
 
 def test_a_brief_fast_level_as_the_load_drains_is_not_the_knee():
@@ -154,3 +161,19 @@ def test_a_wait_served_at_a_high_level_is_not_blamed_on_the_level_that_the_queue
         server.work(3, running=8, ttft_s=4.0)
 
     assert [level.work.ttft.mean_s for level in scripted(script).levels.listed()] == pytest.approx([0.2, 4.0])
+
+
+def test_a_difference_within_the_spread_of_each_run_is_no_change():
+    def noisy(seed, tokens):
+        chance = random.Random(seed)
+        return scripted(lambda s: [s.work(4, tokens=round(tokens * chance.uniform(0.7, 1.3))) for _ in range(12)])
+
+    def verdict(before, after):
+        return next(each.verdict for each in compare_runs(before, after).changes if each.name == "decode_tokens_per_s")
+
+    equal = [noisy(seed, 200) for seed in range(20)]
+    rates = [each.busy.decode_tokens_per_s for each in equal]
+    assert max(rates) / min(rates) > 1.1
+    verdicts = [verdict(*pair) for pair in itertools.combinations(equal, 2)]
+    assert verdicts.count("same") / len(verdicts) > 0.97
+    assert {verdict(each, noisy(9, 110)) for each in equal} == {"worse"}
