@@ -21,12 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_limit_arguments(parser)
 
 
-def refuse_own_flags(args: argparse.Namespace) -> None:
-    """For a comparison of probes, where a limit that was passed over would look like one that was kept."""
-    if args.fail_if or args.slo or args.price_per_hour or args.price_per_kwh:
-        raise UsageError("--fail-if, --slo and prices are for recordings, and these are saved probes. Leave them out.")
-
-
 def run(before: Series, after: Series, args: argparse.Namespace) -> int:
     """Prints the comparison, and gives the exit status. The limits are on the later run."""
     limits = limit_watch(args, with_config=False, compares=True)

@@ -20,6 +20,7 @@ from phasetop.monitor.probe.text.sections import sections
 
 _BUDGET_RANGE_S = (1, 86_400)
 _PROMPT_RANGE = (64, 1 << 20)
+_STANDARD_TOKENS, _STANDARD_BUDGET_S = (512, 128), 600  # enough for a model that writes one token a second
 _INTERRUPTED = 130
 _FORMULAS = """\
 how the figures are worked out:
@@ -34,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--test", choices=TESTS, default="quick", metavar="NAME", help="one of the tests below (quick)")
     parser.add_argument("--budget", type=_seconds, metavar="SECONDS", help="the most time that the test may take")
     parser.add_argument("--prompt-tokens", type=_tokens, metavar="N", help="fix the quick test's prompt length")
+    parser.add_argument(
+        "--standard", action="store_true", help="512 tokens in and 128 out, to compare with other people's results"
+    )
     parser.add_argument("--load", action="store_true", help="let the probe load or wake the model")
     parser.add_argument("--save", metavar="FILE", help="also write the result as JSON, for phasetop compare")
     parser.add_argument("--overwrite", action="store_true", help="let --save replace an existing file")
@@ -45,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, settings: Settings) -> int:
     if args.prompt_tokens and args.test not in ("quick", "all"):
         raise UsageError(f"--prompt-tokens is for the quick test; {args.test} picks its own lengths. Leave one out.")
+    if args.standard and (args.prompt_tokens or args.test != "quick"):
+        raise UsageError("--standard is the quick test at fixed lengths. Leave out --test and --prompt-tokens.")
+    prompt_tokens, output_tokens = _STANDARD_TOKENS if args.standard else (args.prompt_tokens, None)
     path = None if args.save is None else Path(args.save).expanduser()
     try:
         if path is not None:
@@ -57,9 +64,10 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
             server.endpoint,
             server.look,
             args.test,
-            args.budget,
+            args.budget or (_STANDARD_BUDGET_S if args.standard else None),
             may_load=args.load,
-            prompt_tokens=args.prompt_tokens,
+            prompt_tokens=prompt_tokens,
+            output_tokens=output_tokens,
             model=server.session.targets[0].served_model,
             on_progress=lambda progress: bar.show(progress.share_done, progress.step),
         )

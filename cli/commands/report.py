@@ -1,4 +1,4 @@
-"""`phasetop report`: a recording, summed up. `run` prints its report the same way."""
+"""`phasetop report`: a recording summed up, or a saved probe shown again. `run` prints its report the same way."""
 
 import argparse
 import contextlib
@@ -9,10 +9,20 @@ from pathlib import Path
 from phasetop.cli.console.output import tell
 from phasetop.cli.console.progress import ProgressBar
 from phasetop.cli.options.settings import Settings, UsageError
-from phasetop.cli.wiring.limits import add_limit_arguments, add_terms_arguments, conclude, limit_watch, terms_of
+from phasetop.cli.wiring.limits import (
+    add_limit_arguments,
+    add_terms_arguments,
+    conclude,
+    limit_watch,
+    refuse_for_probes,
+    terms_of,
+)
 from phasetop.cli.wiring.recording import add_span_arguments, open_series, recording_errors
+from phasetop.cli.wiring.saved_probe import recording_or_probe
 from phasetop.collectors.plain_text import plain_text
 from phasetop.monitor.formats.render import markdown_report, plain_report
+from phasetop.monitor.probe.results.comparison import SavedProbe
+from phasetop.monitor.probe.text.saved import saved_sections
 from phasetop.monitor.recording.format import RecordingError
 from phasetop.monitor.recording.recorder import FileWriter
 from phasetop.monitor.recording.rerun import moments
@@ -46,12 +56,23 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     # The config's limits have never failed a report, so only the flag's count here.
     report = RunReport(terms_of(args), limit_watch(args, with_config=False))
     with recording_errors():
-        series = open_series(args)
+        series = recording_or_probe(Path(args.file).expanduser(), lambda _: open_series(args))
+        if isinstance(series, SavedProbe):
+            return _show_probe(series, args)
         summarise(series, report)
     if not report.targets:
         raise UsageError(f"{series.label} holds no server: none was found while it was made.")
     deliver(report, args, series.notice)
     return conclude(report.limits)
+
+
+def _show_probe(probe: SavedProbe, args: argparse.Namespace) -> int:
+    refuse_for_probes(args)
+    if args.html:
+        raise UsageError("--html is for recordings. For a saved probe, give --markdown.")
+    as_text = markdown_report if args.markdown else plain_report
+    _write(json.dumps(probe.whole) if args.json else as_text(saved_sections(probe)), args)
+    return 0
 
 
 def summarise(series: Series, report: RunReport) -> None:
@@ -86,7 +107,10 @@ def _is_same_file(one: Path, other: Path) -> bool:
 
 
 def deliver(report: RunReport, args: argparse.Namespace, notice: str | None = None) -> None:
-    text = _rendered(report, args, notice)
+    _write(_rendered(report, args, notice), args)
+
+
+def _write(text: str, args: argparse.Namespace) -> None:
     if args.output is None:
         print(text, flush=True)
         return

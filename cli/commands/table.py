@@ -105,7 +105,7 @@ COMMANDS = {
         statuses=_LIMIT_BROKEN,
     ),
     "report": Command(
-        "sum up a recording: capacity, latency, failures and findings",
+        "sum up a recording, or show a saved probe again",
         (
             "phasetop report run.ptr --slo 'ttft_p95 < 2.5s'",
             "phasetop report FOLDER --from 02:00 --to 04:00",
@@ -115,7 +115,7 @@ COMMANDS = {
         statuses=_LIMIT_BROKEN,
     ),
     "compare": Command(
-        "two recordings, or saved probes, side by side",
+        "two recordings side by side, or saved probes ranked",
         (
             "phasetop compare before.json after.json --markdown",
             "phasetop compare before.ptr after.ptr --fail-if worse --fail-if unchecked",

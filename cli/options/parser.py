@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
         for setting in settings:
             option, flag, dest = OPTIONS[setting], flag_of(setting), f"setting_{setting}"
             if option.metavar:
-                action = "append" if option.repeats else "store"
+                action: Any = "append" if option.repeats else _StoreLast
                 group.add_argument(flag, dest=dest, action=action, metavar=option.metavar, help=option.help)
             else:
                 group.add_argument(flag, dest=dest, action="store_const", const="true", help=option.help)
@@ -75,6 +75,14 @@ class Parser(argparse.ArgumentParser):
     def _is_usual(self, action: argparse.Action) -> bool:
         flags = action.option_strings
         return not flags or any(flag in self._usual_flags or flag in _HELP_FLAGS for flag in flags)
+
+
+class _StoreLast(argparse.Action):
+    """The last value counts. A command that can use several finds them all under `every_` and the name."""
+
+    def __call__(self, _: object, namespace: argparse.Namespace, value: object, flag: str | None = None) -> None:
+        setattr(namespace, self.dest, value)
+        vars(namespace).setdefault(f"every_{self.dest}", []).append(value)
 
 
 class _Help(argparse.Action):

@@ -43,6 +43,12 @@ def add_terms_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--price-per-kwh", metavar="PRICE", help="of the GPUs' electricity, likewise")
 
 
+def refuse_for_probes(args: argparse.Namespace) -> None:
+    """A limit that was passed over would look like one that was kept."""
+    if args.fail_if or args.slo or args.price_per_hour or args.price_per_kwh:
+        raise UsageError("--fail-if, --slo and prices are for recordings, not for saved probes. Leave them out.")
+
+
 def terms_of(args: argparse.Namespace) -> Terms:
     given = {"--price-per-hour": args.price_per_hour, "--price-per-kwh": args.price_per_kwh}
     hourly, per_kwh = (

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -26,6 +27,12 @@ _LEAST_BYTES = 1 << 30  # anything smaller partly fits in the last-level cache
 _BYTES_PER_THREAD = 64 << 20  # caches grow with the core count
 _CHUNK_BYTES = 8 << 20
 _ROUNDS, _ROUND_S = 8, 0.25
+_LEAST_OWN_SHARE, _LEAST_AGREEMENT = 0.88, 0.9
+
+
+class Round(NamedTuple):
+    bytes_per_s: float
+    busy_cores: float  # that the measurement itself got
 
 
 class MeasureError(Exception):
@@ -34,10 +41,27 @@ class MeasureError(Exception):
 
 def measure_and_remember() -> float:
     """This machine's RAM read bandwidth in bytes per second. Takes a few seconds on all usable cores."""
-    threads = _usable_cores()
-    speed = measure(threads, buffer_bytes(threads, _free_bytes()))
+    cores = _usable_cores()
+    threads = math.ceil(cores)
+    speed = undisturbed_speed(measure(threads, buffer_bytes(threads, _free_bytes())), cores)
     remember(speed)
     return speed
+
+
+def undisturbed_speed(rounds: list[Round], cores: float) -> float:
+    """Other work can only slow a round down, so the best counts, if it had the cores and others came close to it."""
+    ranked = sorted(rounds, reverse=True)
+    best, typical = ranked[0], ranked[len(ranked) // 2]
+    if typical.busy_cores < _LEAST_OWN_SHARE * cores:
+        why = f"other programs took {1 - typical.busy_cores / cores:.0%} of the CPU"
+    elif typical.bytes_per_s < _LEAST_AGREEMENT * best.bytes_per_s:
+        why = f"its rounds differed by {1 - typical.bytes_per_s / best.bytes_per_s:.0%}"
+    else:
+        return best.bytes_per_s
+    raise MeasureError(
+        f"RAM read at {best.bytes_per_s / 1e9:.1f} GB/s or more, but {why}, so that is no ceiling and was not saved. "
+        "Measure again when the machine is idle."
+    )
 
 
 def buffer_bytes(threads: int, free_bytes: int) -> int:
@@ -50,8 +74,7 @@ def buffer_bytes(threads: int, free_bytes: int) -> int:
     return size
 
 
-def measure(threads: int, total_bytes: int, round_s: float = _ROUND_S) -> float:
-    """The best of several rounds, since other work on the machine can only slow one down."""
+def measure(threads: int, total_bytes: int, round_s: float = _ROUND_S) -> list[Round]:
     if os.name != "posix":
         raise MeasureError("RAM can be measured only on Linux and macOS. Give --bandwidth in GB/s instead.")
     memchr = ctypes.CDLL(None).memchr
@@ -64,7 +87,7 @@ def measure(threads: int, total_bytes: int, round_s: float = _ROUND_S) -> float:
             raise MeasureError(f"No memory to measure with: {error.strerror}. Give --bandwidth in GB/s.") from error
         pool = stack.enter_context(ThreadPoolExecutor(threads))
         readers = list(pool.map(lambda buffer: _Reader(buffer, memchr), buffers))
-        return max(_one_round(pool, readers, round_s) for _ in range(_ROUNDS))
+        return [_one_round(pool, readers, round_s) for _ in range(_ROUNDS)]
 
 
 def remember(bytes_per_s: float) -> None:
@@ -104,17 +127,18 @@ class _Reader:
         return read
 
 
-def _one_round(pool: ThreadPoolExecutor, readers: list[_Reader], round_s: float) -> float:
+def _one_round(pool: ThreadPoolExecutor, readers: list[_Reader], round_s: float) -> Round:
     # A deadline, not a fixed amount each: otherwise fast cores would sit waiting for efficiency cores.
-    start_s = time.perf_counter()
+    start_s, start_cpu_s = time.perf_counter(), time.process_time()
     read = sum(pool.map(lambda reader: reader.read_until(start_s + round_s), readers))
-    return read / (time.perf_counter() - start_s)
+    span_s = time.perf_counter() - start_s
+    return Round(read / span_s, (time.process_time() - start_cpu_s) / span_s)
 
 
-def _usable_cores() -> int:
+def _usable_cores() -> float:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota = cpu_quota(Path("/"), os.getpid())
-    return min(allowed, math.ceil(quota.cores)) if quota else allowed
+    return min(allowed, quota.cores) if quota else allowed
 
 
 def _free_bytes() -> int:

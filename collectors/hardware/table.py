@@ -20,6 +20,11 @@ _BRANDING = re.compile(
     r"\((r|tm)\)|nvidia|geforce|rtx|tesla|jetson|radeon|instinct|intel|apple|graphics|edition|generation"
     r"|(?<![a-z])(amd|rx|arc|gpu|cores?)(?![a-z])"
 )
+# What stands beside a chip's name: the driver's remarks, and the computer that it is in.
+_ASIDES = re.compile(
+    r"\((radv|llvm|drm|radeonsi|gfx|navi|mesa|dg2|bmg|rev |uuid)[^)]*\)|/pcie/sse2|\bgfx\d+\w?"
+    r"|\b(macbook( ?(air|pro))?|mac ?(mini|studio|pro)|imac|mac|mb[ap]|with|ram|1[3-6][ -]?inch)\b|\b1[3-6]\""
+)
 _SPELLINGS = (
     (re.compile(r"mobile|notebook"), "laptop"),
     (re.compile(r"(sxm|hbm)(\de?)?"), r"\1 "),
@@ -28,6 +33,14 @@ _SPELLINGS = (
 _WORD = re.compile(r"\d+gb|gddr\dx?|[a-z]+|\d+")
 # Words that pick among a product's variants. Any other word ("ti", "laptop", "max") makes it another product.
 _QUALIFIER = re.compile(r"\d+gb|sxm|pcie|hbm|blackwell|workstation")
+_PLUS = re.compile(r"(?<!max)\+|\band\b", re.IGNORECASE)  # "Ryzen AI Max+ 395" is one device
+_COUNT_WORDS = {"dual": 2, "two": 2, "triple": 3, "quad": 4}
+_COUNTED = re.compile(
+    rf"(?:(?P<before>\d{{1,2}}) ?[x×*] ?|(?P<word>{'|'.join(_COUNT_WORDS)}) )?(?P<name>.*?)"
+    r"(?:(?:(?<![a-z])| )[x×*] ?(?P<after>\d{1,2}))?",
+    re.IGNORECASE | re.DOTALL,
+)
+_SAME_BANDWIDTH = 1.01
 _MEMORY_TOLERANCE = 0.2  # drivers report less than the nominal size
 
 
@@ -50,15 +63,34 @@ class Row:
 
 def find_device(name: str) -> DeviceSpec:
     """The device that a user means by `name`."""
-    words = _words(name)
-    for row in rows():
-        if row.answers_to(words):
-            return row.spec
+    return find_row(name).spec
+
+
+def find_row(name: str) -> Row:
+    """A device that shares the machine's RAM is sold in many sizes, so its row takes the one in the name."""
+    words = _words(_ASIDES.sub(" ", name[:300].lower()))
+    sizes = {word for word in words if word.endswith("gb") and word[:-2].isdecimal()}
+    for wanted, only_shared in ((words, False), (words - sizes, True)):
+        for row in rows():
+            if row.answers_to(wanted) and (row.shared_memory or not only_shared):
+                gib = max((int(word[:-2]) for word in sizes), default=0) if row.shared_memory else 0
+                return replace(row, spec=replace(row.spec, memory_bytes=gib << 30 or row.spec.memory_bytes))
     close = _suggestions(words)
     hint = f"Did you mean {' or '.join(close)}?" if close else "Names look like 'RTX 4090', 'H100' or 'M3 Max'."
     raise UnknownDevice(
         f"The device table has no '{plain_text(name, 60)}'. {hint} For any other device, give --bandwidth in GB/s."
     )
+
+
+def find_rows(text: str) -> list[Row]:
+    """The devices of one machine, as in `2x3090` or `3090+3060`."""
+    found: list[Row] = []
+    for part in _PLUS.split(text[:300]):
+        counted = _COUNTED.fullmatch(part.strip())
+        assert counted is not None
+        count = counted["before"] or counted["after"] or _COUNT_WORDS.get((counted["word"] or "").lower(), 1)
+        found += [find_row(counted["name"])] * max(int(count), 1)
+    return found
 
 
 def row_for_name(name: str, memory_bytes: int | None = None) -> Row | None:
@@ -115,7 +147,8 @@ def _settle(candidates: Sequence[Row], memory_bytes: int | None) -> Row | None:
     if len(candidates) > 1 and memory_bytes:
         gaps = [abs(memory_bytes / (row.spec.memory_bytes or memory_bytes) - 1) for row in candidates]
         candidates = [row for row, gap in zip(candidates, gaps, strict=True) if gap == min(gaps) < _MEMORY_TOLERANCE]
-    if len({row.spec.ceiling_bytes_per_s for row in candidates}) != 1:
+    speeds = [row.spec.ceiling_bytes_per_s for row in candidates]
+    if not speeds or max(speeds) > _SAME_BANDWIDTH * min(speeds):
         return None
     first = candidates[0]
     if len({row.spec.peak_flops_per_s for row in candidates}) == 1:

@@ -169,7 +169,7 @@ def mlp_block(config: Fields, layer: int, borrowed: bool = False) -> list[Matrix
 def expert_block(config: Fields, layer: int) -> list[Matrix]:
     width, experts, name = config.required(*WIDTH), config.required(*EXPERTS, layer=layer), _mlp_name(config)
     inner = config.required("moe_intermediate_size", "expert_intermediate_size", "intermediate_size", layer=layer)
-    latent = config.size("moe_latent_size")
+    latent = config.size("moe_latent_size", "routed_expert_hidden_size")
     router = "router" if config.text("model_type") in ("gpt_oss", "llama4") else "gate"
     matrices = [
         Matrix(f"{name}.{router}", width * experts, Role.PRECISE),

@@ -1,5 +1,6 @@
 """A model from the sizes in its config.json, by the rules of its architecture."""
 
+import re
 from dataclasses import replace
 
 from phasetop.collectors.models import config_blocks as blocks
@@ -8,6 +9,7 @@ from phasetop.collectors.models.config_blocks import Matrix
 from phasetop.collectors.models.config_families import text_settings
 from phasetop.collectors.models.config_plan import Block, plan_layers
 from phasetop.collectors.models.config_precision import with_checkpoint_precision
+from phasetop.collectors.models.config_searched import is_searched, searched_layer
 from phasetop.collectors.models.fields import Fields
 from phasetop.collectors.models.formats import kv_element_bytes
 from phasetop.collectors.readings.model import Layer
@@ -15,7 +17,14 @@ from phasetop.collectors.readings.model import Layer
 _VOCABULARY = ("vocab_size", "padded_vocab_size")
 _CONTEXT = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len")
 # Architectures with parts that no rule here covers announce them with these keys.
-_UNCOVERED = ("block_configs", "compress_ratios", "zero_expert_num", "hybrid_layer_ids", "ffn_config", "block_types")
+_UNCOVERED = ("compress_ratios", "zero_expert_num", "hybrid_layer_ids", "ffn_config", "block_types")
+_SIZE_LIKE = re.compile(r"(_size|_dims?|_rank|_width|_heads?|_experts?|_layers?)$")
+# Sizes that others imply, that shape no weight or cache, or that belong to draft layers and other towers.
+_HARMLESS = re.compile(
+    r"^(head_dim|qk_head_dim|intermediate_size|num_hidden_layers|num_key_value_heads|num_kv_heads|mamba_d_head"
+    r"|time_step_rank|word_embed_proj_dim|block_size|max_window_layers|global_attn_every_n_layers|ep_size|tp_size)$"
+    r"|chunk|kernel|rotary|rope|window|group_size|batch|vocab|nextn|mtp|vision|image|patch|audio|^mm_"
+)
 
 
 def from_config(config: Fields, name: str, source: str, quantisation: Fields | None = None) -> Blueprint:
@@ -25,8 +34,11 @@ def from_config(config: Fields, name: str, source: str, quantisation: Fields | N
     text = text_settings(config)
     plan = plan_layers(text)
     weights, layers = _tables(text, len(plan)), []
-    for index, kinds in enumerate(plan):
-        matrices, layer = _layer(text, index, kinds, borrowed=index >= len(plan) - text.size("num_kv_shared_layers"))
+    searched = is_searched(text)
+    for index, planned in enumerate(plan):
+        own, kinds, plain = searched_layer(text, index) if searched else (text, planned, [])
+        matrices, layer = _layer(own, index, kinds, borrowed=index >= len(plan) - text.size("num_kv_shared_layers"))
+        matrices += plain
         weights += [_weight(f"layers.{index}.{part}", role, index, size) for part, size, role in matrices]
         layers.append(layer)
 
@@ -42,9 +54,20 @@ def from_config(config: Fields, name: str, source: str, quantisation: Fields | N
     )
     if text.size("index_topk"):
         model = model.noting("sparse attention: KV reads are approximate")
-    if text.has(*_UNCOVERED):
+    if unknown := _sizes_not_understood(text):
+        model = replace(model.noting(f"{unknown[0][:36]} has no rule here: sizes are rough"), rough=True)
+    elif text.has(*_UNCOVERED) or (text.has("block_configs") and not searched):
         model = replace(model.noting("parts of this architecture have no rule here: sizes are rough"), rough=True)
     return with_checkpoint_precision(model, config, text, quantisation)
+
+
+def _sizes_not_understood(config: Fields) -> list[str]:
+    return [
+        key
+        for key, value in config.values.items()
+        if type(value) is int and value > 1 and key not in config.asked
+        if _SIZE_LIKE.search(key) and not _HARMLESS.search(key)
+    ]
 
 
 def _weight(name: str, role: Role, layer: int, parameters: int) -> Weight:

@@ -26,8 +26,18 @@ def with_checkpoint_precision(model: Blueprint, config: Fields, text: Fields, si
     inline = inline if inline.values else text.section("quantization_config")
     beside = side_file.section("quantization").values if side_file else {}
     scheme = Fields({**beside, **inline.section("quantization").values, **inline.values}, config.origin)
-    if not scheme.values:
+    model = _by_scheme(model, scheme) if scheme.values else model
+    expert_type = scheme.text("expert_dtype") or text.text("expert_dtype") or config.text("expert_dtype")
+    if not expert_type or not model.experts:
         return model
+    if not (form := find_format("MXFP4" if expert_type.lower() == "fp4" else expert_type)):
+        return replace(model.noting(f"the experts' type '{expert_type[:20]}' is unknown: sizes are rough"), rough=True)
+    weights = tuple(each.at(form.body) if each.role is Role.EXPERT else each for each in model.weights)
+    labels = dict.fromkeys((model.precision, "FP4" if form.label == "MXFP4" else form.label))
+    return replace(model, weights=weights, precision=" + ".join(labels))
+
+
+def _by_scheme(model: Blueprint, scheme: Fields) -> Blueprint:
     model = replace(model, kv_type=_kv_type(scheme))
 
     label, bits_of = _rule(scheme)
@@ -80,8 +90,6 @@ def _rule(scheme: Fields) -> tuple[str | None, BitsOf | None]:
     ):
         return None, None
     form = find_format(spelling) or find_format(spelling.split("_")[0])
-    if form and scheme.text("expert_dtype") == "fp4":
-        return f"{form.label} + FP4", lambda weight: 4.25 if weight.role is Role.EXPERT else _body(form.body)(weight)
     return (form.label, _body(form.body)) if form else (spelling, None)
 
 

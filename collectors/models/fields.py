@@ -1,7 +1,7 @@
 """Checked access to a model's settings, whether they come from a config or a GGUF header."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from phasetop.collectors.models.error import ModelError
 from phasetop.collectors.plain_text import plain_text
@@ -16,12 +16,14 @@ class Fields:
 
     values: Mapping[str, object]
     origin: str  # what to call the file in an error
+    asked: set[str] = field(default_factory=set, compare=False)  # the sizes that some rule has looked for
 
     def has(self, *keys: str) -> bool:
         return any(self.values.get(key) is not None for key in keys)
 
     def size(self, *keys: str, layer: int = 0) -> int:
         """The first of these that is above zero, else 0. A list holds one value for each layer."""
+        self.asked.update(keys)
         for key in keys:
             value = self.values.get(key)
             if isinstance(value, list):

@@ -45,12 +45,23 @@ def from_table(name: str) -> Blueprint | None:
         for alias in entry["names"]
         if (key := _joined(words(alias))) in runs and not any(map(_ANOTHER_MODEL.fullmatch, parts[runs[key] :]))
     ]
-    if not matches:
+    entry = _default_of(name) or (max(matches, key=lambda match: match[0])[1] if matches else None)
+    if entry is None:
         return None
-    entry = max(matches, key=lambda match: match[0])[1]
     config = {"model_type": entry["family"], **dict(zip(COLUMNS, entry["sizes"], strict=True)), **entry.get("more", {})}
     model = from_config(Fields(config, "The model table"), name, "model table")
     return replace(model, precision_assumed=True)
+
+
+def from_ollama_name(name: str) -> Blueprint | None:
+    """The model that `ollama run NAME` would pull, where the name has no tag. A maker's own name has capitals."""
+    model = from_table(f"{name}:latest") if _default_of(f"{name}:latest") else None
+    return model and model.noting(f"taken as Ollama's default for that name, of {model.parameters / 1e9:.1f}B")
+
+
+def _default_of(tagged: str) -> dict[str, Any] | None:
+    name, _, tag = tagged.partition(":")
+    return next((entry for entry in known_models() if tag == "latest" and name in entry.get("default_of", ())), None)
 
 
 def _joined(parts: list[str]) -> str:

@@ -11,9 +11,10 @@ from phasetop.collectors.models.blueprint import Blueprint, to_shape
 from phasetop.collectors.models.error import ModelError
 from phasetop.collectors.models.folder import read_path
 from phasetop.collectors.models.hub_cache import cache_folder, find_snapshot, hub_id_in
-from phasetop.collectors.models.known import from_table
+from phasetop.collectors.models.known import from_ollama_name, from_table
 from phasetop.collectors.models.names import from_name
 from phasetop.collectors.models.ollama import read_show, with_details
+from phasetop.collectors.models.ollama_store import pulled_file
 from phasetop.collectors.models.precision import same_size, with_kv_type, with_weight_format
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.model import ModelHints, ModelShape
@@ -21,7 +22,8 @@ from phasetop.collectors.readings.model import ModelHints, ModelShape
 __all__ = ["ModelError", "find_shape", "find_shapes"]
 
 MAX_PATH_CHARS = 4096
-_LOOKS_LIKE_PATH = re.compile(r"^[/~.]|^[A-Za-z]:\\|\.(gguf|json|safetensors)$")
+_LOOKS_LIKE_PATH = re.compile(r"^[/~.]|^[A-Za-z]:\\|\.(gguf|json|safetensors)$", re.IGNORECASE)
+_BARE_GGUF_NAME = re.compile(r"\w[^/\\]*\.gguf", re.IGNORECASE)
 
 
 def find_shape(hints: ModelHints, environment: Mapping[str, str] = os.environ) -> ModelShape:
@@ -45,14 +47,25 @@ def _given(given: str, hints: ModelHints, environment: Mapping[str, str]) -> Blu
     shown = plain_text(given, 120)
     model = _at_path(os.path.expanduser(given), None, hints)  # noqa: PTH111 (Path's raises on an unknown user)
     if model is None and _LOOKS_LIKE_PATH.search(given):
-        raise ModelError(f"There is no file or folder {shown}. Check the path given with --model.")
-    model = model or _in_cache(given, hints, environment) or from_table(given) or from_name(given)
+        # People copy a file's name from a download page, before they have the file.
+        model = (from_table(given) or from_name(given)) if _BARE_GGUF_NAME.fullmatch(given) else None
+        if model is None:
+            raise ModelError(f"There is no file or folder {shown}. Check the path given with --model.")
+        return replace(model, notes=("there is no such file here, so the sizes come from its name", *model.notes))
+    model = model or _in_cache(given, hints, environment) or _pulled(given, environment)
+    model = model or from_ollama_name(given) or from_table(given) or from_name(given)
     if model is None:
         raise ModelError(
             f"'{shown}' is no file, cached download or known model. "
-            "Give its GGUF file or config.json, or a name with its size, such as Qwen3-30B-A3B."
+            "Give its GGUF file or config.json, or a name with its size and no colon: Qwen3-32B for a dense model, "
+            "Qwen3-30B-A3B for a mixture of experts."
         )
     return model
+
+
+def _pulled(name: str, environment: Mapping[str, str]) -> Blueprint | None:
+    file = pulled_file(name, environment)
+    return replace(read_path(file), name=name, source="the local Ollama's file") if file else None
 
 
 def _served(hints: ModelHints, environment: Mapping[str, str]) -> Blueprint:

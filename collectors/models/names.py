@@ -12,6 +12,11 @@ _SIZE = re.compile(r"(?:(\d{1,3})x|([ae]))?(\d{1,4}(?:\.\d{1,3})?)([mbt])")
 _EXPERT_COUNT = re.compile(r"(\d{1,4})e")
 # Families whose names hide that they are mixtures of experts, so that the size in the name is no guide.
 _HIDDEN_EXPERTS = re.compile(r"gpt-?oss|deepseek-?(v\d|coder-v2)|moe|mixtral|minimax|kimi|dbrx|grok|llama-?4")
+# An Ollama tag gives only the total size, so it is taken as dense only in the families that have no experts.
+_DENSE_FAMILIES = re.compile(
+    r"(code)?llama-?[23]?\b|(code)?gemma-?[23]?\b|(code)?qwen-?2|phi|mistral|ministral|codestral|command|deepseek-coder\b"
+    r"|llava|starcoder|smollm|olmo-?\d|falcon|vicuna|yi\b|tinyllama"
+)
 # In an NxM name each "expert" is a whole model, of which about this share is the MLP that is really repeated.
 _MLP_SHARE = 0.8
 _ASSUMED_EXPERTS = 128
@@ -52,7 +57,7 @@ def from_name(name: str, parameters: float | None = None) -> Blueprint | None:
     if named_by_active_count and total:
         active = total
     total = parameters or total
-    if not total or (active is None and _HIDDEN_EXPERTS.search("-".join(words(name)))):
+    if not total or (active is None and _may_hide_experts(name, is_counted=parameters is not None)):
         return None
     model = Blueprint(
         name=name,
@@ -67,7 +72,14 @@ def from_name(name: str, parameters: float | None = None) -> Blueprint | None:
             "the true weight bytes are usually 0.9 to 1.35 times these",
         ),
     )
+    if active is None and parameters is None:
+        return model.noting("taken as dense; for a mixture of experts, add its active size: -A3B")
     return _with_experts(model, total, active) if active and active < total * 0.9 else model
+
+
+def _may_hide_experts(name: str, is_counted: bool) -> bool:
+    is_unknown_tag = ":" in name and not is_counted and not _DENSE_FAMILIES.match(name.lower().rpartition("/")[2])
+    return is_unknown_tag or bool(_HIDDEN_EXPERTS.search("-".join(words(name))))
 
 
 def _with_experts(model: Blueprint, total: float, active: float) -> Blueprint:

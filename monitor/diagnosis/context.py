@@ -83,7 +83,13 @@ class RuleContext:
 
     @property
     def is_at_healthy_speed(self) -> bool:
-        return self.band is not None and (self.utilisation or 0.0) >= self.band[0] and not self.is_slow
+        return self.reaches_published_runs and not self.is_slow
+
+    @property
+    def reaches_published_runs(self) -> bool:
+        """The band's margin keeps a server from being called slow, but is no evidence that it is fast."""
+        lowest = self.snapshot.bandwidth.lowest_published
+        return self.band is not None and (self.utilisation or 0.0) >= (lowest or self.band[0])
 
     def speed_evidence(self) -> str | None:
         speed = self.step_tokens_per_s

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
+from phasetop.monitor.probe.disturbance import Disturbances
 from phasetop.monitor.probe.results.contention import LoadSample, OwnRequest, others_present, sighting
 from phasetop.monitor.snapshot.server import Snapshot
 
@@ -20,6 +21,7 @@ class OtherUsersCheck:
         self._own: list[OwnRequest] = []
         self._latest = look()
         self._sightings: list[LoadSample] = [sighting(self._latest)]
+        self.disturbances = Disturbances()
         self.described = replace(self._latest, history=())  # the latest that names the model
 
     def look(self) -> Snapshot:
@@ -27,6 +29,7 @@ class OtherUsersCheck:
             snapshot = self._look()
             if snapshot is not self._latest:
                 self._latest = snapshot
+                self.disturbances.add(snapshot)
                 if (seen := sighting(snapshot)) != self._sightings[-1]:
                     self._sightings.append(seen)
                 probed = self.described.info.model if self.described.info else None

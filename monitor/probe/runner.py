@@ -1,9 +1,11 @@
 """The probe: calibrated prompts, sent within a budget to a server that others may be using."""
 
 import contextlib
+import platform
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 
 from phasetop.collectors.completions.client import NOT_LOADED, StreamClient
 from phasetop.collectors.completions.dialects import dialect_of
@@ -45,6 +47,10 @@ TESTS: Mapping[str, str] = {name: test.description for name, test in _TESTS.item
 DEFAULT_BUDGETS_S: Mapping[str, float] = {name: test.budget_s for name, test in _TESTS.items()} | {"all": 360}
 
 
+def _system() -> str:
+    return f"{platform.system().replace('Darwin', 'macOS')} {platform.machine()}"
+
+
 class Probe:
     """Runs once. `on_progress` is called on the thread that calls `run`."""
 
@@ -58,18 +64,20 @@ class Probe:
         may_load: bool = False,
         model: str | None = None,
         prompt_tokens: int | None = None,
+        output_tokens: int | None = None,
         on_progress: Callable[[ProbeProgress], None] = lambda _: None,
     ) -> None:
-        """`model` is the one to load, where the server has none loaded. `prompt_tokens` fixes the quick test's size."""
+        """`model` is the one to load, where the server has none. The counts of tokens fix the quick test's size."""
         if test not in TESTS:
             raise ValueError(f"no such test: {test}")
         # Its own connections, so that closing them leaves the monitor's alone.
         self._endpoint = endpoint.another()
         self._look = look
         self._blank = ProbeResult(test, replace(look(), history=()), budget_s or DEFAULT_BUDGETS_S[test])
+        self._blank = replace(self._blank, phasetop_version=version("phasetop"), system=_system())
         self._may_load = may_load
         self._model = model
-        self._prompt_tokens = prompt_tokens
+        self._prompt_tokens, self._output_tokens = prompt_tokens, output_tokens
         self._on_progress = on_progress
         self._cancelled = threading.Event()
 
@@ -78,7 +86,7 @@ class Probe:
         limit, slots = (info.context_limit, info.launch.slots) if info else (None, None)
         costs = [_TESTS[name].most_tokens(limit or 1 << 20, slots) for name in self._blank.tests]
         if self._prompt_tokens and "quick" in self._blank.tests:
-            costs[0] = single_stream.quick_cost(limit or 1 << 20, slots, self._prompt_tokens)
+            costs[0] = single_stream.quick_cost(limit or 1 << 20, slots, self._prompt_tokens, self._output_tokens)
         sent = warm_up.PROMPT_TOKENS + sum(tokens for tokens, _ in costs)
         asked = warm_up.OUTPUT_TOKENS + sum(tokens for _, tokens in costs)
         cost = (
@@ -95,7 +103,7 @@ class Probe:
         lookout = OtherUsersCheck(self._look)
         client = StreamClient(self._endpoint, lookout.described.info, self._model, self._may_load)
         session = RequestSender(self._endpoint, client, lookout, self._blank, self._cancelled, self._on_progress)
-        session.prompt_tokens = self._prompt_tokens
+        session.prompt_tokens, session.output_tokens = self._prompt_tokens, self._output_tokens
         session.start_budget(self._blank.budget_s)
         over = threading.Event()
         threading.Thread(target=self._watch, args=(session, over), daemon=True, name="probe watch").start()

@@ -79,7 +79,31 @@ def load(path: str | Path) -> SavedProbe:
     if not isinstance(listed, dict):
         raise SavedProbeError(f"{name} is damaged: it has no measures. Run the probe again.")
     measures = {plain_text(key): _measure(entry, name) for key, entry in list(listed.items())[:MAX_ITEMS]}
-    return SavedProbe(_setup(saved), measures, words(saved, "time"), _caveats(saved))
+    flags = _texts(saved, "flags") if isinstance(saved.get("flags"), list) else None
+    return SavedProbe(
+        _setup(saved) | _machine(saved),
+        measures,
+        words(saved, "time"),
+        _caveats(saved),
+        plain_text(Path(path).name, 80),
+        flags,
+        _texts(saved, "conclusions"),
+        saved,
+    )
+
+
+def _texts(saved: dict[str, Any], key: str) -> tuple[str, ...]:
+    listed = saved.get(key)
+    return tuple(filter(None, map(words, listed[:MAX_ITEMS]))) if isinstance(listed, list) else ()
+
+
+def _machine(saved: dict[str, Any]) -> dict[str, str | None]:
+    """Only what the file holds: older files, and probes of a remote server, lack these."""
+    ram_bytes = amount(saved, "ram_bytes")
+    found = {key: words(saved, key) for key in ("system", "phasetop_version")}
+    found |= {key: str(count) if (count := whole(saved, key)) else None for key in ("threads", "cores")}
+    found["ram"] = f"{ram_bytes / (1 << 30):.0f} GiB" if ram_bytes else None
+    return {key: value for key, value in found.items() if value}
 
 
 def _measure(entry: Any, file_name: str) -> ProbeMeasure:
@@ -99,4 +123,5 @@ def _setup(saved: dict[str, Any]) -> dict[str, str | None]:
 
 def _caveats(saved: dict[str, Any]) -> tuple[str, ...]:
     garbled = ("garbled",) if saved.get("sanity") == "garbled" else ()
-    return (*(caveat for key, caveat in _CAVEATS.items() if saved.get(key) is True), *garbled)
+    disturbed = [f"disturbed ({'; '.join(causes)})"] if (causes := _texts(saved, "disturbed_by")) else []
+    return (*(caveat for key, caveat in _CAVEATS.items() if saved.get(key) is True), *garbled, *disturbed)

@@ -52,6 +52,7 @@ class RequestSender:
         self.result = replace(blank, started_at=f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}")
         self.test = blank.tests[0]
         self.prompt_tokens: int | None = None  # the quick test's size, where the user fixed it
+        self.output_tokens: int | None = None
         self.may_load = False  # true only for the request that is allowed to
         self._cancelled = cancelled
         self._on_progress = on_progress
@@ -126,6 +127,7 @@ class RequestSender:
                 self.result,
                 server=server,
                 model=self.client.model,
+                disturbances=self.lookout.disturbances.listed(),
                 elapsed_s=self.clock() - self._began_s,
                 context_limit=self._context_limit(),
                 speculative=self.result.speculative or bool(drafts),

@@ -70,7 +70,8 @@ def quick(session: RequestSender) -> None:
 def _quick_shape(session: RequestSender) -> tuple[int, int]:
     pace, code_runs = session.pace, RUNS if session.may_speculate() else 0
     fixed = session.prompt_tokens
-    for wanted, output in [(fixed, each) for each in (128, 64, 32)] if fixed else QUICK_SHAPES:
+    outputs = (session.output_tokens,) if session.output_tokens else (128, 64, 32)
+    for wanted, output in [(fixed, each) for each in outputs] if fixed else QUICK_SHAPES:
         size = min(wanted, session.room(output))
         # The cached request is paid for in full, in case the server caches nothing.
         seconds = RUNS * pace.request_s(size, output) + pace.wait_s(size)
@@ -199,8 +200,10 @@ def _cache_round(session: RequestSender, size: int, done: int) -> bool:
     return True
 
 
-def quick_cost(limit: int, slots: int | None, size: int = QUICK_SHAPES[0][0]) -> tuple[int, int]:
-    output = QUICK_SHAPES[0][1]
+def quick_cost(
+    limit: int, slots: int | None, size: int = QUICK_SHAPES[0][0], output: int | None = None
+) -> tuple[int, int]:
+    output = output or QUICK_SHAPES[0][1]
     return RUNS * (2 * min(size, limit) + _CODE_PROMPT), RUNS * (2 * output + FEW_TOKENS)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from phasetop.collectors.readings.model import ModelShape
 from phasetop.collectors.readings.process import Launch
 from phasetop.monitor.roofline import step_cost as roofline
-from phasetop.monitor.roofline.healthy_band import healthy_band
+from phasetop.monitor.roofline.healthy_band import healthy_band, published_for
 from phasetop.monitor.roofline.layout import ModelLayout, NoCeiling, compute_seconds, find_layout, memory_seconds
 from phasetop.monitor.roofline.step_cost import Step
 from phasetop.monitor.snapshot.bandwidth import BandwidthView, Load
@@ -101,9 +101,10 @@ def _against_ceiling(
         return min(most, max(least, 1.0))
 
     compute_bound = compute_s > memory_s
-    band = None
+    band = published = None
     if not (layout.offload or view.at_most or compute_bound or shape.rough):
-        band = healthy_band(layout.devices[0].hardware_class, bool(shape.experts), view.weight_bytes or 0.0, memory_s)
+        kind = (layout.devices[0].hardware_class, bool(shape.experts), view.weight_bytes or 0.0)
+        band, published = healthy_band(*kind, memory_s), published_for(*kind)
     return replace(
         view,
         bytes_per_s=share_of_ceiling(load.steps_per_s / replicas) * ceiling if load else view.bytes_per_s,
@@ -112,6 +113,7 @@ def _against_ceiling(
         ceiling_tokens_per_s=(max(load.tokens_per_step, 1.0) if load else 1.0) / max(memory_s, compute_s),
         compute_bound=compute_bound,
         healthy_band=band,
+        lowest_published=published.low if published else None,
         notes=(COMPUTE_BOUND, *view.notes) if compute_bound else view.notes,
     )
 

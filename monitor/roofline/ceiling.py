@@ -8,12 +8,13 @@ from phasetop.collectors.readings.model import ModelShape
 from phasetop.monitor.roofline import step_cost as roofline
 from phasetop.monitor.roofline.healthy_band import healthy_band
 from phasetop.monitor.roofline.layout import ModelLayout, compute_seconds, memory_seconds
+from phasetop.monitor.roofline.memory_fit import Memory, RamSpeed, Split, best_split, memory_of
 from phasetop.monitor.roofline.step_cost import Step
 
 CONTEXTS = (0, 2048, 8192, 32_768, 131_072)
 DEFAULT_PROMPT_TOKENS = 2048
 MAX_CONTEXT_TOKENS = 1 << 24
-USABLE_MEMORY_SHARE = 0.9  # the rest goes to the driver, activations and the engine's buffers
+_ROUGH_AT_MOST = 1.35  # the true bytes of a model whose sizes are rough, over those counted
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,9 @@ class CeilingPoint:
     stored_kv_bytes: float | None
     memory_tokens_per_s: float
     compute_tokens_per_s: float | None
-    memory_share: float | None  # of the devices' memory; above 1 it does not fit
+    fits: bool | None  # None where the memory, or the model's need of it, is not known well enough
+    is_roomy: bool
+    has_memory: bool  # its size is known
 
     @property
     def step_bytes(self) -> float:
@@ -46,9 +49,12 @@ class CeilingPoint:
     def compute_bound(self) -> bool:
         return self.tokens_per_s < self.memory_tokens_per_s
 
-    @property
-    def fits(self) -> bool | None:
-        return None if self.memory_share is None else self.memory_share <= 1
+
+@dataclass(frozen=True, slots=True)
+class PartlyInRam:
+    split: Split
+    ram: RamSpeed
+    tokens_per_s: float  # for each stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +65,8 @@ class Ceiling:
     asked: CeilingPoint
     by_context: tuple[CeilingPoint, ...]
     by_format: tuple[CeilingPoint, ...]
-    memory_bytes: int | None
+    memory: Memory | None
+    partly_in_ram: PartlyInRam | None
     context_room_tokens: int | None  # for each sequence, in the usable share of memory
     healthy_band: tuple[float, float] | None
     prompt_tokens: int
@@ -69,18 +76,15 @@ class Ceiling:
 
 
 def find_ceiling(
-    shape: ModelShape, layout: ModelLayout, context_tokens: int, batch: int, other_formats: Sequence[ModelShape] = ()
+    shape: ModelShape, layout: ModelLayout, step: Step, other_formats: Sequence[ModelShape], ram: RamSpeed
 ) -> Ceiling:
-    sizes = [device.memory_total_bytes or 0 for device in layout.devices]
-    # Tensor parallelism gives each card an equal part, so the smallest is full first.
-    memory_bytes = (min(sizes) * len(sizes) if layout.ranks > 1 else sum(sizes)) if all(sizes) else None
-    step = Step(batch, context_tokens)
-    asked = _point(shape, layout, step, memory_bytes)
+    memory, batch, context_tokens = memory_of(layout), int(step.batch), int(step.context_tokens)
+    asked = _point(shape, layout, step, memory)
 
     longest = shape.max_context_tokens or CONTEXTS[-1]
     contexts = {context_tokens, *(tokens for tokens in CONTEXTS if tokens < longest), min(longest, 1 << 20)}
-    by_context = [_point(shape, layout, Step(batch, tokens), memory_bytes) for tokens in sorted(contexts)]
-    by_format = [asked, *(_point(other, layout, step, memory_bytes) for other in other_formats)]
+    by_context = [_point(shape, layout, Step(batch, tokens), memory) for tokens in sorted(contexts)]
+    by_format = [asked, *(_point(other, layout, step, memory) for other in other_formats)]
     distinct_formats = {point.precision: point for point in reversed(by_format)}.values()
 
     band = None
@@ -97,17 +101,39 @@ def find_ceiling(
         asked=asked,
         by_context=tuple(by_context) if shape.kv_known else (),
         by_format=tuple(sorted(distinct_formats, key=lambda point: -point.stored_weight_bytes)),
-        memory_bytes=memory_bytes,
-        context_room_tokens=_context_room(shape, layout, step, memory_bytes),
+        memory=memory,
+        partly_in_ram=_partly_in_ram(shape, layout, step, memory, ram) if memory and asked.fits is False else None,
+        context_room_tokens=_context_room(shape, layout, step, memory),
         healthy_band=band,
         prompt_tokens=prompt_tokens,
         prefill_flops=flops,
         prefill_s=max(flops / layout.prefill_flops_per_s, one_read_s) if layout.prefill_flops_per_s else None,
-        notes=_notes(shape, layout, step),
+        notes=(*_notes(shape, layout, step), *filter(None, [memory.note if memory else None])),
     )
 
 
-def _point(shape: ModelShape, layout: ModelLayout, step: Step, memory_bytes: int | None) -> CeilingPoint:
+def _partly_in_ram(
+    shape: ModelShape, layout: ModelLayout, step: Step, memory: Memory, ram: RamSpeed
+) -> PartlyInRam | None:
+    if layout.ranks > 1 or any(device.kind == "cpu" or device.memory_is_shared for device in layout.devices):
+        return None
+    split = best_split(shape, step, memory.roomy_bytes, ram)
+    seconds = memory_seconds(
+        shape, replace(layout, offload=split.offload), step, roofline.expert_share(shape, step.tokens)
+    )
+    return PartlyInRam(split, ram, 1 / max(seconds, compute_seconds(shape, layout, step)))
+
+
+def _fits(shape: ModelShape, step: Step, stored_bytes: float, memory: Memory | None) -> bool | None:
+    if memory is None:
+        return None
+    if stored_bytes > memory.usable_bytes:
+        return False
+    lacks_kv = not shape.kv_known and step.context_tokens > 0
+    return None if lacks_kv or (shape.rough and _ROUGH_AT_MOST * stored_bytes > memory.usable_bytes) else True
+
+
+def _point(shape: ModelShape, layout: ModelLayout, step: Step, memory: Memory | None) -> CeilingPoint:
     stored_weights = roofline.stored_weight_bytes(shape)
     stored_kv = roofline.stored_cache_bytes(shape, step, layout.ranks)
     compute_s = compute_seconds(shape, layout, step)
@@ -120,14 +146,16 @@ def _point(shape: ModelShape, layout: ModelLayout, step: Step, memory_bytes: int
         stored_kv_bytes=stored_kv if shape.kv_known else None,
         memory_tokens_per_s=1 / memory_seconds(shape, layout, step, roofline.expert_share(shape, step.tokens)),
         compute_tokens_per_s=1 / compute_s if compute_s else None,
-        memory_share=(stored_weights + stored_kv) / memory_bytes if memory_bytes else None,
+        fits=_fits(shape, step, stored_weights + stored_kv, memory),
+        is_roomy=memory is not None and stored_weights + stored_kv <= memory.roomy_bytes,
+        has_memory=memory is not None,
     )
 
 
-def _context_room(shape: ModelShape, layout: ModelLayout, step: Step, memory_bytes: int | None) -> int | None:
-    if memory_bytes is None or not shape.kv_known:
+def _context_room(shape: ModelShape, layout: ModelLayout, step: Step, memory: Memory | None) -> int | None:
+    if memory is None or not shape.kv_known:
         return None
-    free_bytes = memory_bytes * USABLE_MEMORY_SHARE - roofline.stored_weight_bytes(shape)
+    free_bytes = memory.roomy_bytes - roofline.stored_weight_bytes(shape)
 
     def held_bytes(tokens: int) -> float:
         return roofline.stored_cache_bytes(shape, replace(step, context_tokens=tokens), layout.ranks)

@@ -2,10 +2,12 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from phasetop.monitor.formats import numbers
-from phasetop.monitor.roofline.ceiling import USABLE_MEMORY_SHARE, Ceiling, CeilingPoint
+from phasetop.monitor.roofline.ceiling import Ceiling, CeilingPoint
+from phasetop.monitor.roofline.memory_fit import ROOMY_SHARE, Memory
 
 WIDTH = 79
 LABEL_WIDTH = 9
@@ -28,7 +30,10 @@ def ceiling_json(ceiling: Ceiling) -> dict[str, object]:
         "ceiling_bytes_per_s": layout.bytes_per_s,
         "ceiling_source": layout.source,
         "peak_flops_per_s": layout.flops_per_s,
-        "memory_bytes": ceiling.memory_bytes,
+        "devices": [device.name for device in layout.devices],
+        "memory_bytes": ceiling.memory and ceiling.memory.total_bytes,
+        "usable_memory_bytes": ceiling.memory and round(ceiling.memory.usable_bytes),
+        "offload": _offload_json(ceiling),
         "batch": ceiling.batch,
         **_point_json(asked, ceiling.batch),
         "context_room_tokens": ceiling.context_room_tokens,
@@ -39,6 +44,20 @@ def ceiling_json(ceiling: Ceiling) -> dict[str, object]:
         "by_context": [_point_json(point, ceiling.batch) for point in ceiling.by_context],
         "by_format": [_point_json(point, ceiling.batch) for point in ceiling.by_format],
         "notes": list(ceiling.notes),
+    }
+
+
+def _offload_json(ceiling: Ceiling) -> dict[str, object] | None:
+    if (part := ceiling.partly_in_ram) is None:
+        return None
+    return {
+        "decode_tokens_per_s": part.tokens_per_s * ceiling.batch,
+        "flags": part.split.flags,
+        "layers_in_ram": part.split.offload.layers if part.split.flags else None,
+        "expert_layers_in_ram": part.split.offload.expert_layers if part.split.flags else None,
+        "ram_bytes": round(part.split.ram_bytes),
+        "ram_bytes_per_s": part.ram.bytes_per_s,
+        "ram_source": part.ram.source,
     }
 
 
@@ -58,14 +77,28 @@ def _point_json(point: CeilingPoint, batch: int) -> dict[str, object]:
     }
 
 
+def side_by_side(ceilings: Sequence[Ceiling], ascii_only: bool = False) -> str:
+    lines = [f"  {'device':<40}{'GB/s':>7}{'tok/s':>8}  memory"]
+    for each in ceilings:
+        part = each.partly_in_ram
+        speed = numbers.number(part.tokens_per_s if part else each.asked.tokens_per_s)
+        fit = "partly in RAM" if part else _fit(each.asked) or ("fits" if each.asked.fits else "size unknown")
+        name = textwrap.shorten(_hardware(each).replace("NVIDIA GeForce ", ""), 39, placeholder="…")
+        lines.append(f"  {name:<40}{numbers.gigabytes(each.layout.bytes_per_s):>7}{speed:>8}  {fit}")
+    text = "\n".join(("Side by side, at most", "", *lines))
+    return text.translate(_ASCII) if ascii_only else text
+
+
+def _hardware(ceiling: Ceiling) -> str:
+    counts = Counter(device.name for device in ceiling.layout.devices)
+    return " + ".join(f"{count} × {name}" if count > 1 else name for name, count in counts.items())
+
+
 def ceiling_text(ceiling: Ceiling, ascii_only: bool = False) -> str:
-    devices = ceiling.layout.devices
-    same = len({device.name for device in devices}) == 1
-    hardware = f"{len(devices)} × {devices[0].name}" if same else " + ".join(device.name for device in devices)
     by_context = [(_tokens(point.context_tokens), point) for point in ceiling.by_context]
     by_format = [(point.precision, point) for point in ceiling.by_format]
     sections = (
-        textwrap.wrap(f"{ceiling.shape.name} on {hardware.removeprefix('1 × ')}", WIDTH),
+        textwrap.wrap(f"{ceiling.shape.name} on {_hardware(ceiling)}", WIDTH),
         _labelled(_verdict(ceiling)),
         _labelled(_inputs(ceiling)),
         _table("context", by_context, ceiling),
@@ -89,7 +122,7 @@ def _verdict(ceiling: Ceiling) -> Iterator[tuple[str, str]]:
     if ceiling.healthy_band and asked.fits is not False:
         low, high = ceiling.healthy_band
         speeds = "–".join(numbers.number(asked.tokens_per_s * share) for share in (low, high))
-        yield "", f"expect {speeds}: published runs on such hardware reach {low * 100:.0f}–{high:.0%}"
+        yield "", f"expect {speeds}: healthy set-ups like this reach {low * 100:.0f}–{high:.0%}"
     if ceiling.prefill_s:
         rate, time = numbers.number(ceiling.prompt_tokens / ceiling.prefill_s), numbers.duration(ceiling.prefill_s)
         yield "prefill", f"at most {about}{rate} tok/s: {time} for a prompt of {ceiling.prompt_tokens:,} tokens"
@@ -103,21 +136,45 @@ def _memory(ceiling: Ceiling) -> Iterator[tuple[str, str]]:
     needs = f"{numbers.gibibytes(asked.stored_weight_bytes)} GiB weights"
     if asked.stored_kv_bytes and asked.context_tokens:
         needs += f" + {numbers.gibibytes(asked.stored_kv_bytes)} GiB KV"
-    if ceiling.memory_bytes is None:
-        yield "memory", f"needs {needs}; the device's size is unknown"
+    if ceiling.memory is None:
+        yield "memory", f"needs {needs}; whether it fits is unknown without --memory GIB"
         return
-    yield "memory", f"{_fit(asked) or 'fits'}: {needs} in {numbers.gibibytes(ceiling.memory_bytes)} GiB"
+    yield "memory", f"{_fit(asked) or 'fits'}: {needs} in {_size(ceiling.memory)}"
+    if asked.fits is None:
+        why = "its sizes are rough" if ceiling.shape.kv_known or not asked.context_tokens else "its KV is not counted"
+        yield "", f"{why}; give --model its GGUF file or config.json"
     if room := ceiling.context_room_tokens:
         each = " each" if ceiling.batch > 1 else ""
         if room == ceiling.shape.max_context_tokens:
             yield "", f"room for the model's full {room:,} tokens of context{each}"
         else:
-            yield "", f"room for {room:,} tokens of context{each}, with {1 - USABLE_MEMORY_SHARE:.0%} kept free"
-    if not asked.fits:
-        smaller = next((point for point in ceiling.by_format if not _fit(point)), None)
-        needed = math.ceil(len(ceiling.layout.devices) * (asked.memory_share or 0.0) / USABLE_MEMORY_SHARE)
-        more = f"it takes {needed:,} or more such devices"
-        yield "", f"--quant {smaller.precision} would fit; as it is, {more}" if smaller else more
+            yield "", f"room for {room:,} tokens of context{each}, with {1 - ROOMY_SHARE:.0%} kept free"
+    if asked.fits is False:
+        yield from _ways_round(ceiling, ceiling.memory)
+
+
+def _size(memory: Memory) -> str:
+    total = f"{numbers.gibibytes(memory.total_bytes)} GiB"
+    return (
+        total if memory.allowed_bytes == memory.total_bytes else f"{numbers.gibibytes(memory.allowed_bytes)} of {total}"
+    )
+
+
+def _ways_round(ceiling: Ceiling, memory: Memory) -> Iterator[tuple[str, str]]:
+    smaller = next((point for point in ceiling.by_format if point.fits and point.is_roomy), None)
+    times, devices = ceiling.asked.stored_bytes / memory.roomy_bytes, ceiling.layout.devices
+    if devices[0].memory_is_shared or len({device.name for device in devices}) > 1:
+        more = f"it takes about {numbers.gibibytes(times * memory.total_bytes)} GiB"
+    else:
+        more = f"it takes {math.ceil(len(devices) * times):,} or more such devices"
+    yield "", f"--quant {smaller.precision} would fit; as it is, {more}" if smaller else more
+    if part := ceiling.partly_in_ram:
+        speed = f"{'~' * ceiling.shape.rough}{numbers.number(part.tokens_per_s)} tok/s{' each' * (ceiling.batch > 1)}"
+        yield "in RAM", f"at most {speed} with {numbers.gibibytes(part.split.ram_bytes)} GiB of it in RAM"
+        if part.split.flags:
+            context = f" -c {ceiling.asked.context_tokens * ceiling.batch}" if ceiling.asked.context_tokens else ""
+            yield "", f"llama-server {part.split.flags}{context}"
+        yield "", f"RAM at {numbers.gigabytes(part.ram.bytes_per_s)} GB/s: {part.ram.source}"
 
 
 def _inputs(ceiling: Ceiling) -> Iterator[tuple[str, str]]:
@@ -159,8 +216,9 @@ def _table(title: str, rows: Sequence[tuple[str, CeilingPoint]], ceiling: Ceilin
 
 def _fit(point: CeilingPoint) -> str:
     """Empty where it fits with room to spare, or where the memory is unknown."""
-    share = point.memory_share or 0.0
-    return "does not fit" if share > 1 else "barely fits" if share > USABLE_MEMORY_SHARE else ""
+    if point.fits is None:
+        return "may not fit" if point.has_memory else ""
+    return "does not fit" if not point.fits else "" if point.is_roomy else "barely fits"
 
 
 def _tokens(count: int) -> str:

@@ -56,15 +56,16 @@ def cache_bytes(shape: ModelShape, step: Step, ranks: int = 1) -> float:
 
 def stored_cache_bytes(shape: ModelShape, step: Step, ranks: int = 1) -> float:
     """The memory that the batch's KV and state take, in an engine that frees what leaves a window."""
-    held = 0.0
-    for layer in shape.layers:
-        held += layer.state_elements * shape.state_element_bytes
-        if (attention := layer.attention) and not attention.borrowed:
-            tokens = step.context_tokens
-            if attention.window and not attention.index_bytes:
-                tokens = min(tokens, attention.window)
-            held += (_token_bytes(shape, attention) + attention.index_bytes) * tokens * _copies(attention, ranks)
-    return held * step.batch
+    return step.batch * sum(layer_stored_cache_bytes(shape, each, step.context_tokens, ranks) for each in shape.layers)
+
+
+def layer_stored_cache_bytes(shape: ModelShape, layer: Layer, tokens: float, ranks: int = 1) -> float:
+    held = layer.state_elements * shape.state_element_bytes
+    if (attention := layer.attention) and not attention.borrowed:
+        if attention.window and not attention.index_bytes:
+            tokens = min(tokens, attention.window)
+        held += (_token_bytes(shape, attention) + attention.index_bytes) * tokens * _copies(attention, ranks)
+    return held
 
 
 def step_flops(shape: ModelShape, step: Step) -> float:

@@ -39,6 +39,7 @@ class BandwidthView:
     ceiling_tokens_per_s: float | None = None  # for each stream, at this batch and context
     compute_bound: bool = False  # at this batch the FLOPs, not the bytes, set `ceiling_tokens_per_s`
     healthy_band: tuple[float, float] | None = None  # shares of the ceiling
+    lowest_published: float | None = None  # the band reaches further down than any run that it rests on
     prefill_flops_per_s: float | None = None
     prefill_utilisation: float | None = None
     suspect: str | None = None  # above 100%: which input is probably wrong, and how to correct it

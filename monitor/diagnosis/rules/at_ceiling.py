@@ -18,11 +18,8 @@ _MOSTLY_PREFILL = 0.5
 
 def _check(context: RuleContext) -> Outcome:
     view, speed, band = context.snapshot.bandwidth, context.step_tokens_per_s, context.band
-    if (
-        speed is None
-        or not _is_comparable(context)
-        or (context.utilisation or 0.0) < (band[0] if band else _NEAR_CEILING)
-    ):
+    is_fast = context.reaches_published_runs if band else (context.utilisation or 0.0) >= _NEAR_CEILING
+    if speed is None or not _is_comparable(context) or not is_fast:
         return DOES_NOT_APPLY
     weights = view.weight_bytes or 0.0
     step_bytes = weights + (view.kv_bytes or 0.0)

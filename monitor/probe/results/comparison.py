@@ -35,6 +35,10 @@ class SavedProbe:
     measures: Mapping[str, ProbeMeasure]
     started_at: str | None = None
     caveats: tuple[str, ...] = ()  # such as "contended"
+    name: str = ""  # of its file
+    flags: tuple[str, ...] | None = None  # None where the server's command line was not seen
+    conclusions: tuple[str, ...] = ()
+    whole: object = None  # the file's JSON
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +98,22 @@ def compare(before: SavedProbe, after: SavedProbe) -> Comparison:
     both = {**before.measures, **after.measures}
     shared = [name for name in both if name in before.measures and name in after.measures]
     setups = ((name, before.setup.get(name), after.setup.get(name)) for name in {**before.setup, **after.setup})
+    flags = [("flags", own_flags(before, after), own_flags(after, before))]
     return Comparison(
         before,
         after,
-        tuple(each for each in setups if each[1] != each[2]),
+        tuple(each for each in (*setups, *flags) if each[1] != each[2]),
         tuple(_change(name, before.measures[name], after.measures[name]) for name in shared),
         tuple(measure.label for name, measure in both.items() if name not in shared),
+    )
+
+
+def own_flags(probe: SavedProbe, *others: SavedProbe) -> str | None:
+    """Those that set it apart. None where any probe's flags are unknown."""
+    if probe.flags is None or any(other.flags is None for other in others):
+        return None
+    return (
+        " ".join(flag for flag in probe.flags if any(flag not in (other.flags or ()) for other in others)) or "defaults"
     )
 
 

@@ -24,6 +24,7 @@ from phasetop.monitor.roofline import step_cost as roofline
 from phasetop.monitor.roofline.bandwidth import bandwidth_view
 from phasetop.monitor.roofline.step_cost import Step
 from phasetop.monitor.snapshot.bandwidth import BandwidthView, Load
+from phasetop.monitor.snapshot.hardware import DeviceView
 from phasetop.monitor.snapshot.server import ProbeSpeeds, Snapshot
 
 Sanity = Literal["ok", "garbled", "inconclusive"]
@@ -52,6 +53,9 @@ class ProbeResult:
     notes: tuple[tuple[str, str], ...] = ()  # a test, and how it had to differ from its plan
     cancelled: bool = False
     finished: bool = False
+    disturbances: tuple[str, ...] | None = None  # by other programs; None where the server's machine is not seen
+    phasetop_version: str | None = None
+    system: str | None = None  # that the probe was sent from
 
     @property
     def tests(self) -> tuple[str, ...]:
@@ -145,6 +149,16 @@ class ProbeResult:
         serving = self.server.hardware.serving
         names = Counter(each.name for each in [each for each in serving if each.kind == "gpu"] or serving)
         return " + ".join(name if many == 1 else f"{many} × {name}" for name, many in names.items()) or None
+
+    @property
+    def host(self) -> DeviceView | None:
+        return next((each for each in self.server.hardware.devices if each.kind == "cpu"), None)
+
+    @property
+    def flags(self) -> tuple[str, ...] | None:
+        """Those that bear on speed. None where the server's command line cannot be seen."""
+        info = self.server.info
+        return info.launch.flags if info and info.launch.read else None
 
     @cached_property
     def ceilings(self) -> BandwidthView:

@@ -7,6 +7,7 @@ from phasetop.monitor.probe.results.result import ProbeResult
 from phasetop.monitor.probe.results.sample import Sample
 from phasetop.monitor.probe.results.speeds import Floor, prefill_speed
 from phasetop.monitor.probe.results.sweeps import CacheTrial, PromptSweep
+from phasetop.monitor.probe.text.sections import sections
 
 SCHEMA = 1
 KIND = "probe"
@@ -28,6 +29,7 @@ def probe_json(result: ProbeResult) -> Json:
         "hardware": result.hardware,
         "context_limit": result.context_limit,
         "slots": info.launch.slots if info else None,
+        **_setup(result),
         "simulated": server.simulated,
         "speculative": result.speculative,
         "budget_s": result.budget_s,
@@ -41,6 +43,7 @@ def probe_json(result: ProbeResult) -> Json:
         "failures": result.failure_counts,
         "failure_messages": list(dict.fromkeys(each.message for each in result.failures)),
         "notes": [note for _, note in result.notes],
+        "conclusions": [each for section in sections(result) for each in section.conclusions],
         "load_s": result.load_s,
         "reloaded": result.reloaded,
         "warm_up_s": result.warm_up_s,
@@ -63,6 +66,19 @@ def probe_json(result: ProbeResult) -> Json:
             for name, each in measures(result).items()
         },
         "requests": [_request(each, result.floor) for each in result.samples],
+    }
+
+
+def _setup(result: ProbeResult) -> Json:
+    info, host = result.server.info, result.host
+    return {
+        "flags": None if result.flags is None else list(result.flags),
+        "threads": info.launch.threads if info else None,
+        "cores": host.host_load.cores if host and host.host_load else None,
+        "ram_bytes": host.memory_total_bytes if host else None,
+        "system": result.system if host else None,
+        "phasetop_version": result.phasetop_version,
+        "disturbed_by": None if result.disturbances is None else list(result.disturbances),
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.formats.paths import without_folders
-from phasetop.monitor.formats.sections import Section, Table, clipped, speed, tokens, wait
+from phasetop.monitor.formats.sections import LABEL_WIDTH, WIDTH, Fact, Section, Table, clipped, speed, tokens, wait
 from phasetop.monitor.probe.results.comparison import Comparison, ProbeChange, ProbeMeasure, Verdict
 
 _VERDICTS: Mapping[Verdict, str] = {
@@ -16,13 +16,13 @@ _VERDICTS: Mapping[Verdict, str] = {
 }
 
 
-def _setting(value: object) -> str:
+def setting_text(value: object) -> str:
     return without_folders(str(value or "unknown"))
 
 
 def comparison_sections(comparison: Comparison) -> tuple[Section, ...]:
     changed = tuple(
-        f"{name.replace('_', ' ').capitalize()}: {_setting(old)} in A, {_setting(new)} in B."
+        f"{name.replace('_', ' ').capitalize()}: {setting_text(old)} in A, {setting_text(new)} in B."
         for name, old, new in comparison.setup_changes
     )
     caveats = tuple(
@@ -33,8 +33,8 @@ def comparison_sections(comparison: Comparison) -> tuple[Section, ...]:
     rows = tuple(
         (
             clipped(each.before.label, 18),
-            _value(each.before),
-            _value(each.after),
+            measure_text(each.before),
+            measure_text(each.after),
             f"{each.share:+.0%}" if abs(each.share) >= 0.0995 else f"{each.share:+.1%}",
             numbers.percent(each.noise_share),
             _VERDICTS[each.verdict],
@@ -42,13 +42,18 @@ def comparison_sections(comparison: Comparison) -> tuple[Section, ...]:
         for each in comparison.changes
     )
     table = Table(("figure", "A", "B", "change", "noise", "B is"), rows) if rows else None
+    sides = (("A", comparison.before), ("B", comparison.after))
+    files = tuple(Fact(side, clipped(probe.name, WIDTH - LABEL_WIDTH)) for side, probe in sides if probe.name)
+    unchanged = "No change in the flags, or in what the server shows."
+    if any(probe.flags is None for _, probe in sides):
+        unchanged = "No change that the server shows. Its flags were not seen: for those, probe on its own machine."
     return (
-        Section("Set-up", conclusions=changed or ("No change that the server shows.",), warnings=caveats),
+        Section("Set-up", files, conclusions=changed or (unchanged,), warnings=caveats),
         Section("Figures", table=table, conclusions=(_summary(comparison),), warnings=tuple(_gaps(comparison))),
     )
 
 
-def _value(measure: ProbeMeasure) -> str:
+def measure_text(measure: ProbeMeasure) -> str:
     median = measure.runs.median
     return wait(median) if measure.unit == "s" else f"{speed(median)} {measure.unit}"
 
@@ -61,7 +66,9 @@ def _summary(comparison: Comparison) -> str:
         if labels := [each.before.label for each in comparison.changes if each.verdict == verdict]:
             parts.append(f"{verdict} in {', '.join(labels)}")
     if parts:
-        return f"Beyond the noise, B is {'; and '.join(parts)}."
+        doubt = " But one did not run cleanly, so that proves nothing. Probe again."
+        spoiled = comparison.before.caveats or comparison.after.caveats
+        return f"Beyond the noise, B is {'; and '.join(parts)}.{doubt if spoiled else ''}"
     if any(each.verdict == "within_noise" for each in comparison.changes):
         return "No change exceeds the noise."
     return "No figure can be judged."

@@ -1,5 +1,6 @@
 """A probe's result as sections: first the server and what went wrong, then one for each test that has figures."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -84,6 +85,7 @@ def _server_facts(result: ProbeResult) -> Iterator[Fact]:
     for label, text, suffix in described:
         if text:
             yield Fact(label, clipped(text, WIDTH - LABEL_WIDTH - len(suffix)) + suffix)
+    yield from _machine_facts(result)
     if result.context_limit:
         yield Fact("context", f"{tokens(result.context_limit)} tokens")
     if result.load_s:
@@ -97,7 +99,21 @@ def _server_facts(result: ProbeResult) -> Iterator[Fact]:
         yield Fact("run", numbers.duration(result.elapsed_s), f"{len(result.samples)} requests · {others}")
 
 
+def _machine_facts(result: ProbeResult) -> Iterator[Fact]:
+    if (host := result.host) and host.host_load and host.memory_total_bytes:
+        size = f"{host.host_load.cores} cores · {numbers.gibibytes(host.memory_total_bytes)} GiB RAM"
+        yield Fact("machine", f"{size} · {result.system}")
+    for number, line in enumerate(
+        textwrap.wrap(" ".join(result.flags or ()), WIDTH - LABEL_WIDTH, break_on_hyphens=False)
+    ):
+        yield Fact("" if number else "flags", line)
+    if result.phasetop_version:
+        yield Fact("phasetop", result.phasetop_version)
+
+
 def _problems(result: ProbeResult) -> Iterator[str]:
+    if result.disturbances:
+        yield f"Disturbed: {'; '.join(result.disturbances)}. These figures may be too low to compare."
     for kind, many in result.failure_counts.items():
         last = next(each for each in reversed(result.failures) if each.kind == kind)
         detail = "" if last.message == result.message else f" {last.message}"

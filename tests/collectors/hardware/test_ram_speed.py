@@ -1,3 +1,4 @@
+import contextlib
 import mmap
 import platform
 
@@ -18,7 +19,7 @@ def test_every_byte_that_is_counted_is_read(monkeypatch):
             super().__init__(buffer, lambda *arguments: results.append(memchr(*arguments)))
 
     monkeypatch.setattr(ram_speed, "_Reader", Spy)
-    assert measure(2, 32 << 20, round_s=0) > 0
+    assert min(measure(2, 32 << 20, round_s=0)).bytes_per_s > 0
     assert results == [None] * 16
 
 
@@ -64,3 +65,21 @@ def test_a_result_that_cannot_be_saved_is_still_told(tmp_path):
     (tmp_path / "state").write_text("a file where the folder should be")
     with pytest.raises(MeasureError, match="--bandwidth 30"):
         remember(30e9)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "busy_cores", "why"),
+    [
+        ((8.2, 8.1, 8.0), 2.1, "took 48% of the CPU"),
+        ((8.2, 7.1, 5.2), 4.0, "differed by 13%"),
+        ((8.2, 8.1, 5.0), 3.9, None),
+    ],
+)
+def test_a_disturbed_measurement_is_not_saved(monkeypatch, speeds, busy_cores, why):
+    remember(30e9)
+    monkeypatch.setattr(ram_speed, "_usable_cores", lambda: 4)
+    monkeypatch.setattr(ram_speed, "_free_bytes", lambda: 8 * GIB)
+    monkeypatch.setattr(ram_speed, "measure", lambda *_: [ram_speed.Round(each * 1e9, busy_cores) for each in speeds])
+    with pytest.raises(MeasureError, match=why) if why else contextlib.nullcontext():
+        ram_speed.measure_and_remember()
+    assert remembered_speed() == pytest.approx(30e9 if why else 8.2e9)

@@ -1,6 +1,6 @@
 import pytest
 
-from phasetop.collectors.hardware.table import UnknownDevice, find_device, row_for_name, row_for_pci, rows
+from phasetop.collectors.hardware.table import UnknownDevice, find_device, find_rows, row_for_name, row_for_pci, rows
 
 GIB = 1 << 30
 
@@ -39,6 +39,16 @@ GIB = 1 << 30
         ("mi300x", 5300),
         ("strix halo", 256),
         ("arc b580", 456),
+        ("GTX 1080ti", 484),
+        ("2060 12gb", 336),
+        ("rx 6700 xt", 384),
+        ("AMD Radeon RX 7900 XTX (RADV NAVI31)", 960),
+        ("NVIDIA GeForce RTX 3070/PCIe/SSE2", 448),
+        ("macbook air m2", 100),
+        ('MacBook Pro 14" M3', 100),
+        ("macbook pro m3 pro 36 GB", 150),
+        ("m4 max 36gb", 410),
+        ("m4 max 128gb", 546),
     ],
 )
 def test_names_as_people_type_them(typed, gb_per_s):
@@ -46,7 +56,7 @@ def test_names_as_people_type_them(typed, gb_per_s):
 
 
 @pytest.mark.parametrize(
-    "typed", ["", "rtx", "100", "3070 laptop", "4090 D", "4090 48gb", "A4000 Laptop GPU", "x" * 9999]
+    "typed", ["", "rtx", "100", "2070 laptop", "4090 D", "4090 48gb", "A4000 Laptop GPU", "x" * 9999]
 )
 def test_a_near_miss_is_never_taken_for_another_product(typed):
     with pytest.raises(UnknownDevice, match="--bandwidth"):
@@ -87,6 +97,22 @@ def test_a_drivers_name_is_settled_by_memory_size_or_not_at_all():
 def test_one_amd_chip_is_several_cards():
     assert row_for_pci("1002:744c", "cc").product == "AMD Radeon RX 7900 XT"
     assert row_for_pci("1002:744c", None, 24 * GIB).product == "AMD Radeon RX 7900 XTX"
-    assert row_for_pci("1002:744c", "ce") is None and row_for_pci("1002:744c", None) is None
+    assert row_for_pci("1002:744c", "c1") is None and row_for_pci("1002:744c", None) is None
     either = row_for_pci("1002:7550", None).spec
     assert (either.ceiling_bytes_per_s, either.peak_flops_per_s) == (645e9, None)
+
+
+@pytest.mark.parametrize(
+    ("typed", "gib"),
+    [
+        ("2x3090", [24, 24]),
+        ("RTX 3090 x 2", [24, 24]),
+        ("3090x3", [24] * 3),
+        ("2 × 7900 XTX + 3060", [24, 24, 12]),
+        ("Ryzen AI Max+ 395 128GB", [128]),
+        ("rtx 4090", [24]),
+        ("MI300X", [192]),
+    ],
+)
+def test_a_machine_of_several_cards(typed, gib):
+    assert [row.spec.memory_bytes // GIB for row in find_rows(typed)] == gib

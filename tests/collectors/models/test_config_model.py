@@ -189,3 +189,41 @@ def test_a_damaged_config_gives_a_usable_shape_or_a_refusal(tmp_path):
             assert 0 < roofline.weight_bytes(shape) <= roofline.stored_weight_bytes(shape) < 1e15
             assert 0 <= kv_bytes(shape, 1000) < 1e18
     assert 0 < refused < 400
+
+
+SMALL = {
+    "model_type": "novel",
+    "hidden_size": 1024,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 16,
+    "vocab_size": 1000,
+}
+WITH_EXPERTS = SMALL | {"num_experts": 64, "num_experts_per_tok": 4, "moe_intermediate_size": 256}
+
+
+def test_experts_may_be_narrower_and_in_a_format_of_their_own(tmp_path):
+    changes = ({}, {"routed_expert_hidden_size": 512}, {"expert_dtype": "fp4"})
+    shapes = [shape_of(write_config(tmp_path, WITH_EXPERTS | change)) for change in changes]
+    whole = 64 * 3 * 1024 * 256 * 2
+    assert [shape.layers[0].expert_bytes for shape in shapes] == [whole, whole / 2, whole * 4.25 / 16]
+    assert not any(shape.rough for shape in shapes)
+
+
+def test_block_configs_give_each_layer_its_own_sizes(tmp_path):
+    blocks = [
+        {"attention": {"n_heads_in_group": 4}, "ffn": {"ffn_mult": 2.625}},
+        {"attention": {"no_op": True}, "ffn": {"ffn_mult": 1.0}},
+        {"attention": {"replace_with_linear": True}, "ffn": {"no_op": True}},
+    ]
+    shape = shape_of(write_config(tmp_path, SMALL, block_configs=blocks, intermediate_size=None))
+    widths = [2 * 1024 + 2 * 256 + 3 * 1792, 3 * 768, 1024]
+    assert [layer.dense_bytes for layer in shape.layers] == [2 * 1024 * width for width in widths]
+    assert ([layer.attention and layer.attention.kv_heads for layer in shape.layers], shape.rough) == (
+        [4, None, None],
+        False,
+    )
+
+
+def test_a_size_that_no_rule_reads_makes_the_shape_rough(tmp_path):
+    shape = shape_of(write_config(tmp_path, WITH_EXPERTS, engram_table_size=1 << 24))
+    assert (shape.rough, "engram_table_size" in shape.notes[0]) == (True, True)

@@ -29,7 +29,9 @@ def test_the_users_model_beats_the_servers(tmp_path):
     assert shape_of(write_config(tmp_path / "mine"), path=str(served), local=True).name == "mine"
 
 
-@pytest.mark.parametrize("given", ["/nowhere/Llama-3.1-8B", "Llama-3.1-8B.gguf", "~nobody-at-all/Qwen3-8B"])
+@pytest.mark.parametrize(
+    "given", ["/nowhere/Llama-3.1-8B", "models/Llama-3.1-8B.gguf", "mine.gguf", "~nobody-at-all/Qwen3-8B"]
+)
 def test_a_mistyped_path_is_not_taken_for_a_name(given):
     with pytest.raises(ModelError, match="no file or folder"):
         shape_of(given)
@@ -108,7 +110,7 @@ def test_the_table_knows_a_model_under_its_usual_names(name, billions, precision
         ("Novel-1M-7B", 7e9, 14e9),
         ("Novel-4x7B", 23.8e9, 25.2e9),
         ("gemma-31b", 31e9, 62e9),
-        ("deepseek-r1:8b-q8_0", 8e9, 8.5e9),
+        ("codellama:8b-q8_0", 8e9, 8.5e9),
         ("GLM-4.5-Air-REAP-82B-A12B", 82e9, 24e9),
     ],
 )
@@ -118,7 +120,7 @@ def test_a_name_alone_gives_a_rough_size(name, total, step_bytes):
     assert shape.rough and not shape.kv_known
 
 
-@pytest.mark.parametrize("name", ["default", "Novel-MoE-16B", "gpt-oss-safeguard-20b", "Phi-4-mini"])
+@pytest.mark.parametrize("name", ["default", "Novel-MoE-16B", "gpt-oss-safeguard-20b", "novel:122b"])
 def test_a_name_that_hides_the_active_size_is_not_guessed_at(name):
     with pytest.raises(ModelError, match="--model"):
         shape_of(name=name)

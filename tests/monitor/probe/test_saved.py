@@ -6,12 +6,18 @@ import random
 import pytest
 from pytest import approx
 
+from phasetop.cli.main import main
 from phasetop.monitor.formats.render import plain_report
 from phasetop.monitor.formats.stats import Spread
+from phasetop.monitor.probe.disturbance import Disturbances
 from phasetop.monitor.probe.results.comparison import ProbeMeasure, SavedProbe, compare
+from phasetop.monitor.probe.results.ranking import rankings
 from phasetop.monitor.probe.saved import NotAProbeFile, SavedProbeError, load, save
 from phasetop.monitor.probe.text.as_json import probe_json
 from phasetop.monitor.probe.text.comparison import comparison_json, comparison_sections
+from phasetop.monitor.probe.text.saved import ranking_json, ranking_sections
+from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView, HostLoad
+from phasetop.monitor.snapshot.server import Snapshot
 from tests.monitor.probe.scripted import Scripted
 
 
@@ -103,3 +109,55 @@ def test_a_damaged_result_is_refused_in_words(good, damage, complaint, tmp_path)
 
 def test_text_from_a_file_cannot_drive_the_terminal(good, tmp_path):
     assert reloaded(good | {"model": "a\x1b]0;b\x07"}, tmp_path / "a").setup["model"] == "a]0;b"
+
+
+def test_a_change_of_flags_is_named_and_flags_that_were_not_seen_are_not_called_the_same(good, tmp_path):
+    off = reloaded(good | {"flags": ["-fa off", "-t 4"]}, tmp_path / "off.json")
+    on = reloaded(good | {"flags": ["-fa on", "-ctk q8_0", "-t 4"]}, tmp_path / "on.json")
+    unseen = reloaded(good, tmp_path / "unseen.json")
+    assert "Flags: -fa off in A, -fa on -ctk q8_0 in B." in plain_report(comparison_sections(compare(off, on)))
+    assert "flags were not seen" in plain_report(comparison_sections(compare(off, unseen)))
+
+
+def at_speeds(tmp_path, *speeds, **last_has):
+    results = [probe_json(Scripted(decode_tokens_per_s=speed).probe()) for speed in speeds]
+    results[-1] |= last_has
+    return [reloaded(result, tmp_path / f"{'abcd'[index]}.json") for index, result in enumerate(results)]
+
+
+def test_probes_are_ranked_by_file_name_and_those_within_the_noise_share_a_place(tmp_path):
+    probes = at_speeds(tmp_path, 30.0, 50.0, 40.0, 50.5)
+    ranked = rankings(probes)
+    text = plain_report(ranking_sections(probes, ranked))
+
+    assert ranking_json(probes, ranked)["rankings"]["decode_tokens_per_s"]["places"] == (4, 1, 3, 1)
+    assert "Best in decode: b.json and d.json, within the noise of each other." in text
+    assert "cannot be ranked by prefill: no difference exceeds the noise" in text
+    assert max(map(len, text.splitlines())) < 80
+
+
+def test_a_disturbed_probe_is_not_ranked(tmp_path):
+    probes = at_speeds(tmp_path, 50.0, 50.0, 30.0, disturbed_by=["make and others kept 3.0 cores busy"])
+    assert {each.places for each in rankings(probes)} == {None}
+    assert "c.json was disturbed (make and others" in plain_report(ranking_sections(probes, rankings(probes)))
+    assert "proves nothing" in " ".join(plain_report(comparison_sections(compare(*probes[1:]))).split())
+
+
+@pytest.mark.parametrize(
+    ("kind", "other_cores", "listed"),
+    [("cpu", 1.5, ("other programs kept 1.5 cores busy",)), ("gpu", 1.5, ()), ("cpu", 0.2, ()), ("cpu", None, None)],
+)
+def test_other_programs_disturb_a_model_on_the_cpu_sooner(kind, other_cores, listed):
+    device = DeviceView("key", "name", kind, serving=True, host_load=HostLoad(8, other_cores=other_cores))
+    seen = Disturbances()
+    seen.add(Snapshot(0.0, "", "box", "ok", hardware=HardwareView((device,))))
+    assert seen.listed() == listed
+
+
+def test_report_shows_a_saved_probe_again(good, tmp_path, capsys):
+    reloaded(good, tmp_path / "a.json")
+    assert main(["report", str(tmp_path / "a.json")]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "decode 40.0 tok/s" in text and good["conclusions"][0] in text
+    assert main(["report", str(tmp_path / "a.json"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == good

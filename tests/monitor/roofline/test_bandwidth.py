@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from bench import bands
 from phasetop.collectors.readings.hardware import PcieLink
 from phasetop.collectors.readings.model import Attention, Layer, ModelShape
 from phasetop.collectors.readings.process import Launch
 from phasetop.monitor.roofline.bandwidth import bandwidth_view
-from phasetop.monitor.roofline.healthy_band import healthy_band
+from phasetop.monitor.roofline.healthy_band import GROUPS, healthy_band
 from phasetop.monitor.snapshot.bandwidth import Load
 from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView
 from tests.collectors.models.builders import shape_of
@@ -41,7 +42,7 @@ def test_a_batch_reads_the_weights_once_and_every_sequences_kv():
     seen = view(load(batch=16, context_tokens=400_000))
     assert (seen.weight_bytes, seen.kv_bytes, seen.bytes_per_s) == pytest.approx((20 * GB, 4 * GB, 600 * GB))
     assert (seen.utilisation, seen.ceiling_tokens_per_s) == pytest.approx((0.6, 1000 / 24))
-    assert (seen.healthy_band, seen.suspect, seen.at_most) == ((0.56, 0.85), None, False)
+    assert (seen.healthy_band, seen.suspect, seen.at_most) == ((0.5, 0.9), None, False)
 
 
 @pytest.mark.parametrize(
@@ -234,3 +235,9 @@ def test_a_published_faulty_run_lies_below_its_band():
 @pytest.mark.parametrize(("hardware_class", "weight_gb"), [(None, 5), ("CPU", 0.1)])
 def test_there_is_no_band_where_nothing_like_it_was_published(hardware_class, weight_gb):
     assert healthy_band(hardware_class, False, weight_gb * GB, 0.01) is None
+
+
+def test_the_bands_are_those_of_the_published_runs_and_call_few_others_slow():
+    runs = bands.published_runs()
+    assert tuple(bands.fitted(group, runs) for group in GROUPS) == GROUPS
+    assert len(bands.called_slow(runs)) < len(runs) / 20

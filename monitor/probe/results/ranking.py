@@ -1,0 +1,46 @@
+"""Any number of probes in order, as far as their noise lets them be told apart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from phasetop.monitor.probe.results.comparison import SavedProbe, compare
+
+_DECIDED = ("better", "worse")
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """By one figure."""
+
+    name: str
+    label: str
+    places: tuple[int, ...] | None  # for each probe: 1, plus the number of probes that beat it beyond the noise
+    why_not: str | None = None
+
+
+def rankings(probes: Sequence[SavedProbe]) -> list[Ranking]:
+    names = [name for name in probes[0].measures if all(name in probe.measures for probe in probes)]
+    pairs = list(combinations(range(len(probes)), 2))
+    verdicts = {
+        (one, other): {each.name: each.verdict for each in compare(probes[one], probes[other]).changes}
+        for one, other in pairs
+    }
+    found = []
+    for name in names:
+        own = {pair: verdicts[pair][name] for pair in pairs}
+        losers = [one if verdict == "better" else other for (one, other), verdict in own.items() if verdict in _DECIDED]
+        why_not = _why_not(probes, set(own.values()))
+        places = None if why_not else tuple(1 + losers.count(index) for index in range(len(probes)))
+        found.append(Ranking(name, probes[0].measures[name].label, places, why_not))
+    return found
+
+
+def _why_not(probes: Sequence[SavedProbe], verdicts: set[str]) -> str | None:
+    if spoiled := [probe.name for probe in probes if probe.caveats]:
+        return f"{', '.join(spoiled)} did not run cleanly, so probe again"
+    if "not_comparable" in verdicts:
+        return "the lengths or units differ, so probe each with --standard"
+    if "too_few_runs" in verdicts:
+        return "a probe has only one run, so give it a larger --budget"
+    return None if verdicts.intersection(_DECIDED) else "no difference exceeds the noise"
