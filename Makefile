@@ -6,7 +6,7 @@ PACKAGES := cli collectors demo monitor themes widgets
 FOLDERS := $(addsuffix /.,$(shell find $(PACKAGES) -type d -not -name __pycache__))
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-live golden lint accuracy bench picture
+.PHONY: demo test test-live test-windows golden lint accuracy bench picture
 
 demo: .venv/installed
 	$(BIN)/phasetop demo
@@ -17,6 +17,9 @@ test: .venv/installed-dev
 test-live: .venv/installed-dev
 	tests/live/install-engines.sh .engines
 	$(BIN)/pytest -m live tests/live
+
+test-windows:
+	tests/windows/under-wine.sh .engines/windows
 
 # Writes the golden files again. Read the diff before you commit it.
 golden: .venv/installed-dev

@@ -9,12 +9,19 @@ from bench.truth import truth_of
 from phasetop.monitor.roofline.live import mean_bytes_per_s
 
 _SHARE = "Prefill share"
-_ENGINES = {"vllm": "vLLM", "llamacpp": "llama.cpp"}
+_ENGINES = {"vllm": "vLLM", "llamacpp": "llama.cpp", "sglang": "SGLang"}
 
 
-def errors(name: str) -> dict[str, float | None]:
+def worst_errors(name: str) -> dict[str, float | None]:
+    """For each figure, the largest error at any phase of the polls."""
+    phases = [errors(name, phase_s) for phase_s in captures.PHASES_S]
+    known = {figure: [each[figure] for each in phases if each[figure] is not None] for figure in phases[0]}
+    return {figure: max(found, key=abs, default=None) for figure, found in known.items()}
+
+
+def errors(name: str, phase_s: float) -> dict[str, float | None]:
     """Relative, but for the prefill share: its distance from the true span. None where one side is unknown."""
-    truth, last = truth_of(captures.load(name).truth), captures.play(name)[-1]
+    truth, last = truth_of(captures.load(name).truth), captures.play(name, offset_s=phase_s)[-1]
     total, bytes_per_s = last.total, mean_bytes_per_s(last)
     pairs = {
         "Output tokens": (total.generated_tokens, truth.generated_tokens),
@@ -45,7 +52,7 @@ def _shown(figure: str, error: float | None, sign: str = "+") -> str:
 
 
 def section() -> Iterator[str]:
-    results = {name: errors(name) for engine in _ENGINES for name in captures.names(engine)}
+    results = {name: worst_errors(name) for engine in _ENGINES for name in captures.names(engine)}
     clean = {name for name in results if truth_of(captures.load(name).truth).clean}
     figures = list(next(iter(results.values())))
     yield from ("| Engine | Figure | Captures | Median error | Worst error | In |", "|---|---|--:|--:|--:|---|")

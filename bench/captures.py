@@ -17,6 +17,7 @@ from phasetop.monitor.pipeline import ModelReading, TargetAnalysis, TargetSetup
 from phasetop.monitor.snapshot.server import Snapshot
 
 FOLDER = Path(__file__).parent.parent / "tests" / "captures"
+PHASES_S = (0.05, 0.3, 0.55, 0.8)  # where in each second the polls fall
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def play(name: str, interval_s: float = 1.0, offset_s: float = 0.05, window_s: f
         snapshots.append(analysis.tick(reading.time_s))
 
     source = EngineSource(endpoint, on_waiting=take)
-    endpoint.now_s = offset_s
+    endpoint.now_s = min(offset_s, PHASES_S[0])  # at any phase, it attaches before the load begins
     while endpoint.now_s < endpoint.capture.end_s + interval_s:
         take(source.read())
         endpoint.now_s = offset_s + interval_s * (math.floor((endpoint.now_s - offset_s) / interval_s + 1e-6) + 1)

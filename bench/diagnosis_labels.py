@@ -9,7 +9,9 @@ _SOUND_VLLM = (
     "closed_loop_big_batches conversation data_parallel long_prompts mixed open_loop restart "
     "rust_frontend shared_prefix spec_decode steady_decode two_api_servers unrelated_documents"
 )
-_SOUND_LLAMACPP = "new-speculative old-b5649 parallel4 single-stream speculative-ngram stale-slot-in-prefill"
+_SOUND_LLAMACPP = (
+    "new-speculative old-b5649 parallel4 single-stream speculative-ngram stale-slot-in-prefill v1-chat v1-three-users"
+)
 
 CAPTURES: dict[str, str | None] = {
     **{f"vllm/{name}": "queueing" for name in _QUEUES.split()},
@@ -24,6 +26,8 @@ CAPTURES: dict[str, str | None] = {
     "llamacpp/cpu-hog": "cpu_contention",
     **{f"vllm/{name}": None for name in _SOUND_VLLM.split()},
     **{f"llamacpp/{name}": None for name in _SOUND_LLAMACPP.split()},
+    "sglang/queueing": "queueing",
+    **{f"sglang/{name}": None for name in ("chat", "long-prompts", "three-users")},
     "ollama/chat": None,
 }
 HIDDEN_FAULTS = {

@@ -67,10 +67,19 @@ def _prefill_share_by_timings(requests: list[dict]) -> tuple[float, float] | Non
     """llama.cpp has no step log here, but tells each client how long its prompt took."""
     timed = [request for request in requests if request.get("timings")]
     if len(timed) < len(requests):
-        return None
+        return _prefill_share_of_lone_requests(requests)
     starts = [request["first_token_t"] - request["timings"]["prompt_ms"] / 1000 for request in timed]
     prefill_s = _covered_s(zip(starts, (request["first_token_t"] for request in timed), strict=True))
     share = prefill_s / _covered_s(zip(starts, (request["end_t"] for request in timed), strict=True))
+    return share, share
+
+
+def _prefill_share_of_lone_requests(requests: list[dict]) -> tuple[float, float] | None:
+    """A request that is alone waits for its prefill and little else. Where they overlap, the truth is unknown."""
+    busy_s = _covered_s((request["start_t"], request["end_t"]) for request in requests)
+    if busy_s < 0.99 * sum(request["end_t"] - request["start_t"] for request in requests):
+        return None
+    share = sum(request["first_token_t"] - request["start_t"] for request in requests) / busy_s
     return share, share
 
 

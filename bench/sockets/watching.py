@@ -1,5 +1,6 @@
 """Runs `phasetop watch --json` beside some traffic, and holds what it saw against the clients' stopwatch."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -53,20 +54,21 @@ class Score:
 
 
 def score(rows, truths):
-    """Each row is matched to the request that is most like it among those that began with it."""
-    offset_s, unmatched = time.time() - now_s(), list(rows)
-    errors = []
-    for truth in truths:
+    """Rows and requests are paired by their beginnings and ends, the closest pair first."""
+    offset_s = time.time() - now_s()
 
-        def distance_s(row, truth=truth):
-            began_s = datetime.fromisoformat(row["began"].replace("Z", "+00:00")).timestamp() - offset_s
-            return abs(began_s - truth.began_s) + abs(began_s + row["duration_s"] - truth.ended_s)
+    def distance_s(pair):
+        row, truth = rows[pair[0]], truths[pair[1]]
+        began_s = datetime.fromisoformat(row["began"].replace("Z", "+00:00")).timestamp() - offset_s
+        return abs(began_s - truth.began_s) + abs(began_s + row["duration_s"] - truth.ended_s)
 
-        row = min(unmatched, key=distance_s, default=None)
-        if row is not None and distance_s(row) < 1.0:
-            unmatched.remove(row)
-            if truth.ended_s - truth.began_s >= 1:
-                errors.append(_errors(row, truth))
+    unmatched, wanted, errors = set(range(len(rows))), set(range(len(truths))), []
+    for pair in sorted(itertools.product(unmatched, wanted), key=distance_s):
+        if pair[0] in unmatched and pair[1] in wanted and distance_s(pair) < 1.0:
+            unmatched.remove(pair[0])
+            wanted.remove(pair[1])
+            if (truth := truths[pair[1]]).ended_s - truth.began_s >= 1:
+                errors.append(_errors(rows[pair[0]], truth))
     return Score(
         sum(truth.ended_s - truth.began_s >= 1 for truth in truths),
         len(errors),

@@ -33,6 +33,11 @@ from phasetop.monitor.report.text.page import report_html
 from phasetop.monitor.report.text.sections import report_sections
 
 _PROGRESS_EVERY = 200  # ticks
+_MOST_WHOLE_TICKS, _ENOUGH_TICKS, _LONGEST_STRIDE = 1800, 700, 60
+_THINNED = (
+    "For speed, up to {} readings were read as one. Totals, peaks and outages are whole; a brief finding may be "
+    "missed, and estimates are rougher. --every-tick reads each one."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_format_arguments(parser)
     add_terms_arguments(parser)
     add_limit_arguments(parser)
+    parser.add_argument(
+        "--every-tick", action="store_true", help="analyse each reading of a long recording, as --fail-if and --slo do"
+    )
     parser.add_argument("--overwrite", action="store_true", help="let --output replace a file that exists")
 
 
@@ -59,11 +67,20 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         series = recording_or_probe(Path(args.file).expanduser(), lambda _: open_series(args))
         if isinstance(series, SavedProbe):
             return _show_probe(series, args)
+        if not (args.every_tick or args.fail_if or args.slo):
+            series.stride = _stride_for(series)
         summarise(series, report)
     if not report.targets:
         raise UsageError(f"{series.label} holds no server: none was found while it was made.")
+    for target in report.targets if series.stride > 1 else ():
+        target.caveats[_THINNED.format(series.stride)] = None
     deliver(report, args, series.notice)
     return conclude(report.limits)
+
+
+def _stride_for(series: Series) -> int:
+    ticks = series.tick_count - series.bookmarks[0].ticks_before
+    return 1 if ticks <= _MOST_WHOLE_TICKS else min(ticks // _ENOUGH_TICKS, _LONGEST_STRIDE)
 
 
 def _show_probe(probe: SavedProbe, args: argparse.Namespace) -> int:
@@ -76,12 +93,11 @@ def _show_probe(probe: SavedProbe, args: argparse.Namespace) -> int:
 
 
 def summarise(series: Series, report: RunReport) -> None:
-    ticks = series.tick_count - series.bookmarks[0].ticks_before
     with ProgressBar() as bar:
         for count, moment in enumerate(moments(series), 1):
             report.add(moment.snapshots, moment.unix_time_s)
             if count % _PROGRESS_EVERY == 0:
-                bar.show(count / ticks, series.label)
+                bar.show((moment.time_s - series.start_s) / max(series.end_s - series.start_s, 1.0), series.label)
     if series.notice:
         tell(series.notice)
     if series.is_damaged:

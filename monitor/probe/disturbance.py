@@ -8,6 +8,7 @@ _FINDINGS = {
     "paging": "the machine was short of RAM",
 }
 _LEAST_CORES = 0.5
+_LEAST_LOOKS, _LEAST_SHARE_OF_LOOKS = 3, 0.15  # a spell that long can spoil one run of three
 # Of the machine's cores. A model on the CPU also shares the RAM's bandwidth with them.
 _SHARE_ON_CPU, _SHARE_ON_GPU = 0.1, 0.5
 
@@ -33,6 +34,8 @@ class Disturbances:
         """None where the machine could not be seen."""
         if not self._other_cores:
             return tuple(self._found) or None
-        cores = sum(self._other_cores) / len(self._other_cores)
+        busy = [cores for cores in self._other_cores if cores >= self._harmless_cores]
+        if len(busy) < max(_LEAST_LOOKS, _LEAST_SHARE_OF_LOOKS * len(self._other_cores)):
+            return tuple(self._found)
         who = f"{self._busiest} and others" if self._busiest else "other programs"
-        return (*[f"{who} kept {cores:.1f} cores busy"] * (cores >= self._harmless_cores), *self._found)
+        return (f"{who} kept {sum(busy) / len(busy):.1f} cores busy", *self._found)

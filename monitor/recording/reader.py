@@ -7,6 +7,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from phasetop.monitor.recording.format import (
     stream_of,
 )
 from phasetop.monitor.recording.segments import Segment, segments
+from phasetop.monitor.recording.thinning import Thinner
 
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
 _END = b'{"end":true}\n'
@@ -65,19 +67,23 @@ class Recording:
             raise self._why_empty()
         self.start_s = self.bookmarks[0].time_s
 
-    def ticks(self, start: Bookmark | None = None) -> Iterator[Tick]:
+    def ticks(self, start: Bookmark | None = None, thinner: Thinner | None = None) -> Iterator[Tick]:
         """The first also brings what was said before `start` and still holds, such as the targets."""
         start = start or self.bookmarks[0]
         left, last_s = self.tick_count - start.ticks_before, -math.inf
         try:
             for segment in self._segments(start.offset):
-                for tick in _ticks_of(segment, with_standing=segment.offset == start.offset or segment.follows_damage):
+                # The file may have grown since it was opened.
+                lines = [line for line in islice(io.BytesIO(segment.text), left + 1) if line != _END]
+                with_standing = segment.offset == start.offset or segment.follows_damage
+                for tick in _ticks_of(lines, with_standing, thinner):
                     if tick.time_s < last_s:
                         raise ValueError("its time runs backwards")
                     yield tick
-                    left, last_s = left - 1, tick.time_s
-                    if left <= 0:
-                        return
+                    last_s = tick.time_s
+                left -= len(lines[1:])
+                if left <= 0:
+                    return
         except _MALFORMED as error:
             self.note_damage(error)
 
@@ -142,16 +148,14 @@ class Recording:
         return RecordingError(f"{self.label} is cut off or damaged before its first reading. Record it again.")
 
 
-def _ticks_of(segment: Segment, with_standing: bool) -> Iterator[Tick]:
-    lines = io.BytesIO(segment.text)
-    header = lines.readline()
-    standing = _entries(_parsed(header).get("standing", []), None) if with_standing else ()
+def _ticks_of(lines: list[bytes], with_standing: bool, thinner: Thinner | None) -> Iterator[Tick]:
+    """The first line is the segment's header."""
+    standing = _entries(_parsed(lines[0]).get("standing", []), None) if with_standing and lines else ()
     last: dict[object, object] = {}
-    for line in lines:
-        if line != _END:
-            raw = _parsed(line)
-            yield Tick(*_times(raw), standing + _entries(raw["events"], last))
-            standing = ()
+    parsed = map(_parsed, lines[1:])
+    for raw in thinner.thinned(parsed) if thinner else parsed:
+        yield Tick(*_times(raw), standing + _entries(raw["events"], last))
+        standing = ()
 
 
 def _parsed(line: bytes) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Runs the analysis over a recording, just as the session ran it over the live readings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from phasetop.monitor.fleet import FleetAnalysis
 from phasetop.monitor.pipeline import TargetSetup
@@ -27,7 +27,7 @@ def moments(series: Series, start: Bookmark | None = None) -> Iterator[Moment]:
     fleet, moment = FleetAnalysis(), None
     for tick in series.ticks(start):
         try:
-            _deliver(tick, fleet)
+            _deliver(tick, fleet, series.stride)
             snapshots = fleet.tick(tick.time_s)
         except _IMPOSSIBLE as error:
             series.note_damage(error)
@@ -38,11 +38,16 @@ def moments(series: Series, start: Bookmark | None = None) -> Iterator[Moment]:
         raise RecordingError(series.notice or f"{series.label} holds nothing from that time.")
 
 
-def _deliver(tick: Tick, fleet: FleetAnalysis) -> None:
+def _deliver(tick: Tick, fleet: FleetAnalysis, stride: int) -> None:
     for index, value in tick.entries:
         if not isinstance(value, TargetSetup):
             fleet.add(index, value)
         elif index is None or len(fleet.analyses) >= MAX_TARGETS or min(value.interval_s, value.window_s) <= 0:
             raise ValueError("its list of targets is wrong")
         elif index not in fleet.analyses:  # a new file, or the part after some damage, names it again
-            fleet.add_target(index, value)
+            fleet.add_target(index, _slowed(value, stride) if stride > 1 else value)
+
+
+def _slowed(setup: TargetSetup, stride: int) -> TargetSetup:
+    interval_s = setup.interval_s * stride
+    return replace(setup, interval_s=interval_s, window_s=max(setup.window_s, 2 * interval_s))

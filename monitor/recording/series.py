@@ -13,6 +13,7 @@ from phasetop.monitor.pipeline import ModelReading, TargetLeft, TargetSetup
 from phasetop.monitor.recording.folder import FILE_SPAN_S, files_in
 from phasetop.monitor.recording.format import STANDING, Entry, RecordingError, Tick
 from phasetop.monitor.recording.reader import Bookmark, NotARecording, Recording
+from phasetop.monitor.recording.thinning import Thinner
 
 _SAME_CLOCK_S = 2.0  # the clock of the readings starts again only when the machine does
 _MOMENTS = ("began_s", "started_s", "first_token_s", "last_token_s", "ended_s")
@@ -36,6 +37,7 @@ class Series:
         for recording in self._open(Path(path)):
             self._append(recording)
         self._cut_to_span()
+        self.stride = 1  # above 1, up to so many uneventful ticks are read as one
 
     @property
     def end_unix_s(self) -> float:
@@ -118,10 +120,11 @@ class Series:
         first = bisect.bisect_right(self._parts, start.ticks_before, key=lambda part: part.ticks_before) - 1
         numbers: dict[tuple[str, str], int] = {}
         own: dict[int | None, int | None] = {}
+        thinner = Thinner(self.stride) if self.stride > 1 else None
         for part in self._parts[first:]:
             self._reading, before, own = part.recording, set(own.values()), {None: None}
             mark = replace(start, ticks_before=start.ticks_before - part.ticks_before)
-            for count, tick in enumerate(part.recording.ticks(mark if part is self._parts[first] else None)):
+            for count, tick in enumerate(part.recording.ticks(mark if part is self._parts[first] else None, thinner)):
                 if not self._is_folder:
                     yield tick
                     continue

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from phasetop.monitor.limits.parse import Limit, latency_of
 from phasetop.monitor.report.levels import LoadLevel
+from phasetop.monitor.serving.rates import ratio
 from phasetop.monitor.snapshot import histograms
 from phasetop.monitor.snapshot.server import Figures
 
 NEAR_PEAK = 0.9
 _LEAST_EVIDENCE_S = 4.5  # a run that is winding down passes each level briefly, and with no prefill to slow it
 _CLEARLY_MORE = 1.3
+_SLOWER_ITL, _SLOWER_TTFT = 1.15, 2.0
 _LEAST_QUEUE, _LEAST_QUEUE_SHARE = 0.5, 0.05  # requests waiting, in the mean; of those in flight
 _MOST_LOST = 0.01  # of a level's requests; beyond it, its latency is only that of the survivors
 
@@ -61,7 +63,17 @@ def _by_queue(levels: Sequence[LoadLevel]) -> Saturation | None:
 def _by_throughput(levels: Sequence[LoadLevel]) -> Saturation | None:
     rates = [level.work.decode_tokens_per_s or 0.0 for level in levels]
     knee = next(level for level, rate in zip(levels, rates, strict=True) if rate >= NEAR_PEAK * max(rates))
-    return Saturation(knee.held, knee, levels[-1]) if levels[-1].held >= _CLEARLY_MORE * knee.held else None
+    top = levels[-1]
+    return Saturation(knee.held, knee, top) if top.held >= _CLEARLY_MORE * knee.held and _is_slower(top, knee) else None
+
+
+def _is_slower(level: LoadLevel, than: LoadLevel) -> bool:
+    """More requests for the same throughput must each take longer. If they do not, the load only wavered."""
+    itl, ttft = (
+        ratio(level.whole.itl.mean_s, than.whole.itl.mean_s),
+        ratio(level.whole.ttft.mean_s, than.whole.ttft.mean_s),
+    )
+    return itl is None or ttft is None or itl >= _SLOWER_ITL or ttft >= _SLOWER_TTFT
 
 
 def meets(targets: Sequence[Limit], figures: Figures) -> bool | None:

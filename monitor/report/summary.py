@@ -14,6 +14,7 @@ from phasetop.monitor.snapshot.server import Figures, Snapshot
 _LONGEST_STEP = 5  # usual steps: a longer gap between ticks is a suspend, in which nothing was seen
 _MOST_SEEN = 200_000  # requests that are kept one by one
 _MOST_STEPS = 100
+_LONG_STEP_S, _NEARLY = 3.5, 0.85
 _JOULES_PER_KWH = 3.6e6
 
 
@@ -90,7 +91,8 @@ class TargetReport:
 
     def add(self, snapshot: Snapshot, unix_time_s: float) -> None:
         step_s = snapshot.time_s - self.last.time_s
-        step_s = min(step_s, _LONGEST_STEP * self._usual_step_s) if self._usual_step_s else step_s
+        read_s = snapshot.total.span_s - self.last.total.span_s  # this leaves a suspend out by itself
+        step_s = min(step_s, max(_LONGEST_STEP * self._usual_step_s, read_s)) if self._usual_step_s else step_s
         self._usual_step_s = max(step_s, (self._usual_step_s or 0.0) / 2)
         self.last, self.ended_unix_s = snapshot, unix_time_s
         if _has_figures(snapshot) or not _has_figures(self.described):
@@ -186,13 +188,26 @@ class TargetReport:
         seen, self._unbooked = self._unbooked, Tally()
         work = replace(work, seen_ttfts_s=seen.seen_ttfts_s, seen_durations_s=seen.seen_durations_s)
         arrivals = work.first_tokens + (after.waiting or 0.0) - (before.waiting or 0.0)
-        self.levels.add(work, (_in_flight(before), _in_flight(after)), arrivals)
+        if in_flight := _in_flight_during(work, _in_flight(before), _in_flight(after)):
+            self.levels.add(work, in_flight, arrivals)
         if self.steps and (is_busy or work.ended):
             self.steps[-1][1].add(work)
 
 
 def _in_flight(snapshot: Snapshot) -> float:
     return (snapshot.running or 0.0) + (snapshot.waiting or 0.0)
+
+
+def _in_flight_during(work: Tally, before: float, after: float) -> tuple[float, float] | None:
+    """When many requests come and go between two readings, the gauges at its ends say little of the time between."""
+    if work.span_s < _LONG_STEP_S or max(work.first_tokens, work.ended or 0.0) <= max(before, after):
+        return before, after
+    served = work.end_to_end
+    if served.mean_s and served.samples:
+        mean = served.mean_s * served.samples / work.span_s  # Little's law
+        is_steady = before == after and _NEARLY * after <= mean <= after / _NEARLY
+        return (before, after) if is_steady else (mean, mean)
+    return (before, after) if before == after else None
 
 
 def _has_figures(snapshot: Snapshot) -> bool:

@@ -7,6 +7,7 @@ import json
 import shutil
 import subprocess
 import time
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -109,3 +110,43 @@ def test_the_export_passes_promtool_and_prometheus_stores_its_findings(prometheu
     assert "phasetop_bandwidth_utilisation_ratio{" in text
     assert [each["metric"]["target"] for each in stored] == [demo.url.removeprefix("http://")]
     assert 0 < float(stored[0]["value"][1]) < 1
+
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def test_the_alert_rules_fire_under_promtool(tmp_path):
+    def fired(name, severity, summary):
+        alert = {"exp_labels": {"severity": severity, "target": "box"}, "exp_annotations": {"summary": summary}}
+        return {"eval_time": "9m", "alertname": name, "exp_alerts": [alert]}
+
+    series = {"lost": "1x10", "failed_requests_total": "0+10x10", "ended_requests_total": "0+100x10"}
+    test = {
+        "interval": "1m",
+        "input_series": [
+            {"series": f'phasetop_{name}{{target="box"}}', "values": each} for name, each in series.items()
+        ],
+        "alert_rule_test": [
+            fired("LlmServerLost", "critical", "box does not answer, or has stopped giving figures."),
+            fired("LlmRequestsFail", "critical", "Over 5% of the requests to box fail."),
+            {"eval_time": "9m", "alertname": "LlmClientsGiveUp", "exp_alerts": []},
+        ],
+    }
+    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [test]}))
+    done = subprocess.run([program("promtool"), "test", "rules", tmp_path / "test.yml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_panel_of_the_grafana_dashboard_gets_data_from_prometheus(prometheus):
+    def has_data(expression):
+        query = expression.replace("$target", ".*").replace("$__rate_interval", "1m")
+        return bool(json.loads(fetch(f"{server.url}/api/v1/query?{urlencode({'query': query})}"))["data"]["result"])
+
+    panels = json.loads((DEPLOY / "grafana.json").read_text())["panels"]
+    flags = ("--listen", 0, "--device", "RTX 4090", "--duration", PATIENCE_S)
+    with DemoServer(SCENARIOS["queueing"]) as demo, started("export", demo.url, *flags) as process:
+        server = prometheus({"phasetop": process.stderr.readline().split()[-1].removesuffix("/metrics")})
+        while panels and process.poll() is None:
+            time.sleep(0.5)
+            panels = [each for each in panels if not sum(has_data(target["expr"]) for target in each["targets"])]
+    assert [each["title"] for each in panels] == []

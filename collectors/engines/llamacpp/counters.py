@@ -41,6 +41,18 @@ class _Balance:
 
 
 @dataclass(slots=True)
+class _Excess:
+    """Time that was counted and should not have been. A counter cannot fall, so it comes off what is counted next."""
+
+    seconds: float = 0.0
+
+    def less(self, seconds: float) -> float:
+        taken = min(self.seconds, seconds / 2)
+        self.seconds -= taken
+        return seconds - taken
+
+
+@dataclass(slots=True)
 class _Mean:
     sum: float = 0.0
     count: float = 0.0
@@ -61,6 +73,7 @@ class LiveCounters:
         self._time_s: float | None = None
         self._totals = NO_TOTALS
         self._token_balance, self._gap_balance, self._time_balance = _Balance(), _Balance(), _Balance()
+        self._itl_excess, self._busy_excess = _Excess(), _Excess()
         self._ttft, self._itl, self._queue, self._prefill, self._decode = (_Mean() for _ in range(5))
         self._generated = self._steps = self._sequence_steps = self._computed = self._cached = 0.0
         self._prefill_busy_s = self._decode_busy_s = 0.0
@@ -155,9 +168,9 @@ class LiveCounters:
 
     def _settle_ended(self, totals: Totals, activity: Activity, unseen: int, idle: bool) -> float:
         """Book the gaps between tokens, and return the tokens that no poll saw."""
-        self._itl.add(activity.decode_s, activity.gaps)
         tokens, seconds = self._risen(totals, "finished_tokens"), self._risen(totals, "finished_s")
         ended = len(activity.ended) + unseen
+        self._itl.add(self._itl_excess.less(activity.decode_s), activity.gaps)
         if tokens is None or seconds is None:
             self._decode.add(sum(request.decode_s for request in activity.ended), ended)
             return 0.0
@@ -167,8 +180,13 @@ class LiveCounters:
         noise = _resolution(totals.finished_tokens) if (totals.finished_tokens or 0) >= 1e6 else 0.0
         gaps_shown = sum(request.gaps for request in activity.ended) + ended  # a first token ends no gap
         seconds_shown = sum(request.decode_s for request in activity.ended)
+        if tokens >= gaps_shown > 0 and seconds < seconds_shown:  # none was cancelled, so a poll's time was off
+            self._busy_excess.seconds += (seconds_shown - seconds) / ended
+            self._itl_excess.seconds, seconds = self._itl_excess.seconds + seconds_shown - seconds, seconds_shown
         self._itl.add(
-            self._time_balance.settle(seconds, seconds_shown, idle, _resolution(totals.finished_s)),
+            self._itl_excess.less(
+                self._time_balance.settle(seconds, seconds_shown, idle, _resolution(totals.finished_s))
+            ),
             self._gap_balance.settle(tokens, gaps_shown, idle, noise),
         )
         # A slot that was taken again at once hid the last tokens of its request. A poll later they would be a spike.
@@ -216,7 +234,7 @@ class LiveCounters:
         else:
             decode_s = min(decode_s, self._risen(totals, "finished_s") or decode_s / 2)
         self._prefill_busy_s += prefill_s
-        self._decode_busy_s += decode_s
+        self._decode_busy_s += self._busy_excess.less(decode_s)
         return prefill_s
 
     def _count_waits(self, midpoint_s: float, totals: Totals, activity: Activity, unseen: int, step_s: float) -> None:

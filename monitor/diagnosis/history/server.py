@@ -59,8 +59,8 @@ class ServerHistory:
         elif self._total is None or snapshot.total.span_s > self._total.span_s:
             self._add_delta(delta_between(self._total or snapshot.total, snapshot), snapshot)
             self._total = snapshot.total
-        elif snapshot.running or snapshot.waiting:  # no new reading, as between two scrapes of Prometheus
-            self.worked_s = time_s
+        elif self.recent and (self.recent[-1].has_requests or self.recent[-1].has_output):
+            self.worked_s = time_s  # no new reading, as between two scrapes of Prometheus, so the last one stands
 
     def _follow_clock(self, time_s: float) -> bool:
         """Learns the time between ticks, and says whether the machine was suspended since the last."""

@@ -19,6 +19,7 @@ from phasetop.monitor.snapshot.hardware import DeviceView
 # How long nothing may move: when the hardware rests, when it cannot be seen, and when it may be reading a prompt.
 _RESTING_S, _UNSEEN_S, _UNSEEN_PREFILL_S, _WORKING_S = 12.0, 25.0, 120.0, 300.0
 _PAUSE_S = 3.0
+_SURE = 2  # times that patience: then it is a hang, although the hardware cannot be seen
 _IDLE_POWER_SHARE, _IDLE_CORES = 0.3, 0.05
 _SPINNING_CORES_PER_GPU = 1.5  # a thread that waits for a GPU keeps its core busy
 
@@ -38,7 +39,7 @@ def _check(context: RuleContext) -> Outcome:
         summary = f"Looks hung: {count(snapshot.waiting)} wait, and none has started for {duration(frozen_s)}"
     is_silent = _report_age_s(context) >= _RESTING_S
     return Fault(
-        "critical" if rests else "warning",
+        "critical" if rests or (rests is None and frozen_s >= _SURE * _patience_s(context, rests)) else "warning",
         summary,
         (
             "The server answers, but its token counts and KV use stand still.",

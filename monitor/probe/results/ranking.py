@@ -30,9 +30,9 @@ def rankings(probes: Sequence[SavedProbe]) -> list[Ranking]:
     for name in names:
         own = {pair: verdicts[pair][name] for pair in pairs}
         losers = [one if verdict == "better" else other for (one, other), verdict in own.items() if verdict in _DECIDED]
-        why_not = _why_not(probes, set(own.values()))
-        places = None if why_not else tuple(1 + losers.count(index) for index in range(len(probes)))
-        found.append(Ranking(name, probes[0].measures[name].label, places, why_not))
+        places = tuple(1 + losers.count(index) for index in range(len(probes)))
+        why_not = _why_not(probes, set(own.values())) or _too_noisy(probes, name, places)
+        found.append(Ranking(name, probes[0].measures[name].label, None if why_not else places, why_not))
     return found
 
 
@@ -44,3 +44,13 @@ def _why_not(probes: Sequence[SavedProbe], verdicts: set[str]) -> str | None:
     if "too_few_runs" in verdicts:
         return "a probe has only one run, so give it a larger --budget"
     return None if verdicts.intersection(_DECIDED) else "no difference exceeds the noise"
+
+
+def _too_noisy(probes: Sequence[SavedProbe], name: str, places: tuple[int, ...]) -> str | None:
+    """Nothing beats a probe whose runs differ widely, which must not put it above one with a better median."""
+    sign = -1 if probes[0].measures[name].unit == "s" else 1
+    merits = [sign * probe.measures[name].runs.median for probe in probes]
+    for probe, merit, place in zip(probes, merits, places, strict=True):
+        if any(other_merit > merit and other > place for other_merit, other in zip(merits, places, strict=True)):
+            return f"the runs of {probe.name} differ too widely, so probe it again"
+    return None

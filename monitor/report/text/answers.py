@@ -7,7 +7,7 @@ from phasetop.monitor.formats.sections import Section, Table, speed, wait
 from phasetop.monitor.limits.parse import Limit
 from phasetop.monitor.limits.watch import LimitResult, value_text
 from phasetop.monitor.output.snapshot_json import utc
-from phasetop.monitor.report.capacity import Capacity, capacity, judged_levels, saturation, share_met
+from phasetop.monitor.report.capacity import NEAR_PEAK, Capacity, capacity, judged_levels, saturation, share_met
 from phasetop.monitor.report.levels import LoadLevel
 from phasetop.monitor.report.summary import TargetReport
 from phasetop.monitor.report.text.cells import mark
@@ -77,9 +77,14 @@ def _shares_met(report: TargetReport) -> Iterator[str]:
             yield f"Of all requests, {amount} {what} within {numbers.duration(target.threshold)}."
 
 
+def _was_rising(lowest: LoadLevel, highest: LoadLevel) -> bool:
+    gain = ratio(highest.work.decode_tokens_per_s, lowest.work.decode_tokens_per_s) or 0.0
+    return highest.held >= _CLEARLY_HIGHER * lowest.held and gain > 1 / NEAR_PEAK
+
+
 def saturation_words(levels: Sequence[LoadLevel]) -> str:
     judged, point = judged_levels(levels), saturation(levels)
-    if point is None and len(judged) > 1 and judged[-1].held >= _CLEARLY_HIGHER * judged[0].held:
+    if point is None and judged and _was_rising(judged[0], judged[-1]):
         return f"It did not saturate: throughput was still rising at {judged[-1].held} requests."
     if point is None:
         return "To find where it saturates, hold several levels of concurrency for 5 s or more each."

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from phasetop.cli.commands import report as report_command
 from phasetop.cli.main import main
 from phasetop.monitor.output.snapshot_json import snapshot_json
 from phasetop.monitor.pipeline import Marker
@@ -203,3 +204,29 @@ def test_extreme_numbers_in_a_recording_give_valid_json_or_a_plain_refusal(swept
         path = write_lines(tmp_path / "file", with_extreme(lines_of(swept[0])[:12], random.Random(seed)))
         status, out, err = phasetop("report", path, "--json", "--debug")
         assert json.loads(out)["schema"] == 1 if status == 0 else (status, err.count("\n")) == (2, 1)
+
+
+def test_a_long_recording_is_thinned_and_keeps_its_totals_peaks_and_events(phasetop, tmp_path, monkeypatch):
+    def night(server):
+        server.work(70)
+        server.work(1, waiting=9, kv=0.8)
+        server.work(40)
+        server.go_down(2)
+        server.work(33)
+        server.rest(27)
+        server.restart()
+        server.work(50, tokens=100)
+
+    record_script(tmp_path / "night", night)
+    monkeypatch.setattr(report_command, "_MOST_WHOLE_TICKS", 100)
+    monkeypatch.setattr(report_command, "_ENOUGH_TICKS", 10)
+    thin, whole = (
+        json.loads(phasetop("report", tmp_path / "night", "--json", *more)[1]) for more in ([], ["--every-tick"])
+    )
+
+    for name in ("busy_s", "decode_tokens_per_s", "peak_waiting", "peak_kv_occupancy", "timeline"):
+        assert thin["report"][name] == whole["report"][name], name
+    spans = {"span_s": None, "busy_share": None}  # these count a short outage differently
+    assert thin["total"] | spans == whole["total"] | spans
+    assert thin["report"]["energy_j"] == pytest.approx(whole["report"]["energy_j"], rel=0.01)
+    assert ("22 readings were read as one" in thin["report"]["caveats"][0], whole["report"]["caveats"]) == (True, [])

@@ -76,8 +76,15 @@ def test_nvidia_smi(driver, name):
         ("amd-vega56", 38, 8, None, False, None),
         ("amd-rx6900xt", 56, 36, 512, False, ()),
         ("amd-rx7600s", 53, 1, None, False, ()),
-        ("amd-rx7800xt", 24, 32, 624, False, ()),
-        ("amd-rx7900xtx", 53, 68, None, False, None),  # with neither revision nor memory size, it could be an XT
+        ("amd-rx7800xt", 24, 32, None, False, ()),
+        (
+            "amd-rx7900xtx",
+            53,
+            68,
+            None,
+            False,
+            None,
+        ),  # with neither revision nor memory size, these could be other cards
         ("amd-rx9070", 48, 49, 645, False, ()),
         ("intel-b580-6.16", 46, 0, 456, False, ()),
     ],

@@ -150,7 +150,8 @@ def test_a_disturbed_probe_is_not_ranked(tmp_path):
 def test_other_programs_disturb_a_model_on_the_cpu_sooner(kind, other_cores, listed):
     device = DeviceView("key", "name", kind, serving=True, host_load=HostLoad(8, other_cores=other_cores))
     seen = Disturbances()
-    seen.add(Snapshot(0.0, "", "box", "ok", hardware=HardwareView((device,))))
+    for second in range(3):
+        seen.add(Snapshot(second, "", "box", "ok", hardware=HardwareView((device,))))
     assert seen.listed() == listed
 
 
@@ -161,3 +162,11 @@ def test_report_shows_a_saved_probe_again(good, tmp_path, capsys):
     assert "decode 40.0 tok/s" in text and good["conclusions"][0] in text
     assert main(["report", str(tmp_path / "a.json"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == good
+
+
+def test_a_slow_probe_does_not_come_first_by_being_noisy():
+    runs = {"fast": (29.5, 29.6, 29.7), "middle": (26.9, 27.0, 27.1), "noisy": (3.0, 23.5, 28.0)}
+    probes = [
+        SavedProbe({}, {"it": ProbeMeasure("it", "tok/s", Spread(each))}, name=name) for name, each in runs.items()
+    ]
+    assert [(each.places, "noisy differ" in each.why_not) for each in rankings(probes)] == [(None, True)]

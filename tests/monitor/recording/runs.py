@@ -103,7 +103,17 @@ class Scripted:
         self.itl = Histogram(0.0, 0.0, ITL_EDGES, (0.0,) * len(ITL_EDGES))
 
     def second(
-        self, running=4, waiting=0, tokens=200, ttft_s=0.2, requests=2, kv=0.3, watts=300.0, hot=False, failed=0
+        self,
+        running=4,
+        waiting=0,
+        tokens=200,
+        ttft_s=0.2,
+        requests=2,
+        kv=0.3,
+        watts=300.0,
+        hot=False,
+        failed=0,
+        itl_s=None,
     ):
         """One second of work, which is read but not yet ticked. `failed` come on top of `requests`."""
         time_s, before, busy = self.run.time_s + 1, self.counters, bool(tokens)
@@ -118,7 +128,7 @@ class Scripted:
             failed_requests=before.failed_requests + failed,
         )
         self.ttft = observed(self.ttft, ttft_s, requests)
-        self.itl = observed(self.itl, running / tokens if tokens else 0.0, tokens)
+        self.itl = observed(self.itl, itl_s or (running / tokens if tokens else 0.0), tokens)
         latencies = Latencies(self.ttft, self.itl)
         replica = Replica("0", float(running), float(waiting), kv, counters=self.counters, latencies=latencies)
         self.run.post(self.index, EngineReading(time_s, "ok", None, self.info, (replica,)))

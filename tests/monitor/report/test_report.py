@@ -177,3 +177,11 @@ def test_a_difference_within_the_spread_of_each_run_is_no_change():
     verdicts = [verdict(*pair) for pair in itertools.combinations(equal, 2)]
     assert verdicts.count("same") / len(verdicts) > 0.97
     assert {verdict(each, noisy(9, 110)) for each in equal} == {"worse"}
+
+
+def test_a_load_that_only_wavers_is_not_called_saturated():
+    def script(server):
+        for running in (8, 16):
+            server.work(6, running=running, itl_s=0.02)
+
+    assert saturation(scripted(script).levels.listed()) is None

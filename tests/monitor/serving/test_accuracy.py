@@ -3,44 +3,48 @@
 import pytest
 
 from bench import captures
+from bench.accuracy import errors, worst_errors
 from bench.simulated import Simulated
 from bench.truth import truth_of
 from phasetop.demo.scenarios import SCENARIOS
-from phasetop.monitor.roofline.live import mean_bytes_per_s
 
 # A step that only advances a prompt emits nothing, and is in none of vLLM's counters.
 LONE_LONG_PROMPTS = ("vllm/long_prompts", "vllm/defeated_cache", "vllm/unrelated_documents")
+# As the README states them. TTFT is the server's own, but on llama.cpp an estimate.
+ITL_ERROR = {"vllm": 0.01, "sglang": 0.01, "llamacpp": 0.06}
+SHARE_ERROR = {"vllm": 0.04, "sglang": 0.04, "llamacpp": 0.07}
+TTFT_ERROR = {"vllm": 0.05, "sglang": 0.05, "llamacpp": 0.19}
+NAMES = [name for engine in ITL_ERROR for name in captures.names(engine)]
 
 
-@pytest.mark.parametrize("name", captures.names("vllm"))
-def test_vllm(name):
-    truth, last = truth_of(captures.load(name).truth), captures.play(name)[-1]
-    total = last.total
-    low, high = truth.prefill_share
-    assert low - 0.05 <= total.prefill_share <= high + 0.05
-    assert total.prompt_tokens_computed == pytest.approx(truth.computed_tokens, rel=0.03)
-    assert total.prompt_tokens_cached == pytest.approx(truth.cached_tokens, rel=0.03)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_capture_is_within_the_stated_errors_at_every_phase(name):
+    engine, truth = name.partition("/")[0], truth_of(captures.load(name).truth)
+    # vLLM's captures hold one reply a second, so every phase gives the same readings.
+    found = errors(name, captures.PHASES_S[0]) if engine == "vllm" else worst_errors(name)
+    sizes = {figure: abs(error or 0.0) for figure, error in found.items()}
+
+    assert sizes["Prefill share"] <= SHARE_ERROR[engine]
+    assert sizes["Prompt tokens"] == sizes["Cached tokens"] == 0
+    assert None not in (found["Output tokens"], found["ITL"], found["TTFT"])
     if truth.clean:
-        assert total.generated_tokens == pytest.approx(truth.generated_tokens, rel=0.03)
-        assert total.ttft.mean_s == pytest.approx(truth.ttft_s, rel=0.03, abs=0.03)
-        assert total.itl.mean_s == pytest.approx(truth.itl_s, rel=0.03)
-    if name in LONE_LONG_PROMPTS:
-        assert truth.decoding_steps <= total.steps <= truth.steps
-    else:
-        assert total.steps == pytest.approx(truth.steps, rel=0.1)
-        assert mean_bytes_per_s(last) * total.span_s == pytest.approx(truth.read_bytes, rel=0.1)
+        assert (sizes["Output tokens"], sizes["ITL"] <= ITL_ERROR[engine]) == (0, True)
+        assert sizes["TTFT"] <= TTFT_ERROR[engine]
+    if name not in LONE_LONG_PROMPTS:
+        assert max(sizes["Steps"], sizes["Bytes read"]) <= 0.1
 
 
-@pytest.mark.parametrize(("interval_s", "offset_s"), [(1.0, 0.05), (1.0, 0.3), (0.5, 0.1)])
+@pytest.mark.parametrize("name", LONE_LONG_PROMPTS)
+def test_the_steps_of_a_lone_long_prompt_are_never_overcounted(name):
+    truth = truth_of(captures.load(name).truth)
+    assert truth.decoding_steps <= captures.play(name)[-1].total.steps <= truth.steps
+
+
 @pytest.mark.parametrize("name", captures.names("llamacpp"))
-def test_llamacpp(name, interval_s, offset_s):
-    truth, total = truth_of(captures.load(name).truth), captures.play(name, interval_s, offset_s)[-1].total
-    assert total.generated_tokens == pytest.approx(truth.generated_tokens, rel=0.03)
-    assert total.itl.mean_s == pytest.approx(truth.itl_s, rel=0.1)
-    assert total.ttft.mean_s == pytest.approx(truth.ttft_s, rel=0.3 if truth.overlapping else 0.2)
-    if truth.clean:
-        assert total.prompt_tokens_computed == pytest.approx(truth.computed_tokens, rel=0.03)
-        assert total.prefill_share == pytest.approx(truth.prefill_share[0], abs=0.06)
+def test_llamacpp_at_two_polls_a_second(name):
+    truth, total = truth_of(captures.load(name).truth), captures.play(name, 0.5, 0.1)[-1].total
+    assert total.generated_tokens == pytest.approx(truth.generated_tokens, rel=0.01)
+    assert total.itl.mean_s == pytest.approx(truth.itl_s, rel=ITL_ERROR["llamacpp"])
 
 
 def test_the_newest_llamacpp_gives_cached_tokens_and_kv():

@@ -1,8 +1,8 @@
-"""Load a vLLM server on loopback, and save its scrapes with the truth as a capture for the accuracy tests.
+"""Load a server on loopback, and save its replies with the truth as a capture for the accuracy tests.
 
-    python bench/record_vllm.py PORT STEP_LOG OUT --clients 12 --prompt 100 600 --output 16 48 --seconds 40
+    python bench/record_capture.py ENGINE PORT OUT --clients 12 --prompt 100 600 --output 16 48 --seconds 40
 
-STEP_LOG is a file to which the server's worker appends one JSON line per forward pass (see tests/captures/README.md).
+--step-log is a file to which vLLM's worker appends one JSON line per forward pass (see tests/captures/README.md).
 """
 
 import argparse
@@ -16,6 +16,12 @@ from pathlib import Path
 
 FIRST_WORD_ID, LAST_WORD_ID = 300, 30_000
 STAMP_TOKENS = 8
+# For each engine: the routes that are read once, those that are polled, and the polls a second.
+ROUTES = {
+    "vllm": (("/version", "/v1/models"), ("/metrics",), 1),
+    "sglang": (("/server_info", "/v1/models"), ("/metrics", "/v1/loads"), 4),
+    "llamacpp": (("/props", "/v1/models"), ("/metrics", "/slots", "/health"), 4),
+}
 
 
 class Recording:
@@ -34,20 +40,23 @@ class Recording:
         connection.request("GET", path)
         response = connection.getresponse()
         body = response.read().decode()
-        elapsed = round(self.now() - sent, 4)
-        self.replies.append({"t": sent, "path": path, "status": response.status, "body": body, "elapsed": elapsed})
+        self.replies.append({"t": self.now(), "t_sent": sent, "path": path, "status": response.status, "body": body})
         return body
+
+    def poll(self, path: str, per_s: int, over: threading.Event) -> None:
+        while not over.wait((1 - self.now() * per_s % 1) / per_s):
+            self.get(path)
 
     def complete(self, prompt: list[int], output_tokens: int) -> None:
         body = {"prompt": prompt, "max_tokens": output_tokens, "ignore_eos": True, "temperature": 0, "stream": True}
         body["stream_options"] = {"include_usage": True}
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)
-        started, chunk_times, usage = self.now(), [], {}
+        started, chunk_times, usage, timings = self.now(), [], {}, None
         connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})
         for line in connection.getresponse():
             if line.startswith(b"data: {"):
                 event = json.loads(line[6:])
-                usage = event.get("usage") or usage
+                usage, timings = event.get("usage") or usage, event.get("timings") or timings
                 chunk_times += [self.now()] if event["choices"] else []
         self.requests.append(
             {
@@ -59,6 +68,7 @@ class Recording:
                 "output_tokens": usage["completion_tokens"],
                 "outcome": "ok",
                 "chunk_t": chunk_times,
+                "timings": timings,
             }
         )
 
@@ -84,8 +94,9 @@ def run_client(recording: Recording, args: argparse.Namespace, system: list[int]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("engine", choices=ROUTES)
     parser.add_argument("port", type=int)
-    parser.add_argument("step_log", type=Path)
+    parser.add_argument("--step-log", type=Path)
     parser.add_argument("out", type=Path, help="written as OUT.jsonl.xz and OUT.truth.json.xz")
     parser.add_argument("--clients", type=int, default=12)
     parser.add_argument("--prompt", type=int, nargs=2, default=(100, 600), metavar=("LOW", "HIGH"))
@@ -99,25 +110,28 @@ def main() -> None:
     args = parser.parse_args()
 
     recording = Recording(args.port)
-    version = json.loads(recording.get("/version"))["version"]
-    model = json.loads(recording.get("/v1/models"))["data"][0]["id"]
-    system = words(random.Random(), args.system)
+    once, polled, per_s = ROUTES[args.engine]
+    about, models = (json.loads(recording.get(path)) for path in once)
+    version, model = about.get("version") or about["build_info"], models["data"][0]["id"]
+    system, over = words(random.Random(), args.system), threading.Event()
     clients = [threading.Thread(target=run_client, args=(recording, args, system)) for _ in range(args.clients)]
+    pollers = [threading.Thread(target=recording.poll, args=(path, per_s, over)) for path in polled]
+    for thread in pollers + clients:
+        thread.start()
     for client in clients:
-        client.start()
-    idle_polls = 0
-    while idle_polls < 2:
-        idle_polls += not any(client.is_alive() for client in clients)
-        recording.get("/metrics")
-        time.sleep(1 - recording.now() % 1)
+        client.join()
+    time.sleep(3)
+    over.set()
+    for poller in pollers:
+        poller.join()
 
-    logged = map(json.loads, args.step_log.read_text().splitlines())
+    logged = map(json.loads, args.step_log.read_text().splitlines() if args.step_log else ())
     steps = [
         step | {"t": round(step["t"] - recording.started, 4), "dur": round(step["dur"], 4)}
         for step in logged
         if step["t"] > recording.started
     ]
-    truth = {"scenario": args.out.name, "engine": f"vllm {version}", "model": model, "events": []}
+    truth = {"scenario": args.out.name, "engine": f"{args.engine} {version}", "model": model, "events": []}
     truth |= {"server_flags": args.server_flags, "requests": recording.requests, "steps": steps}
     with lzma.open(f"{args.out}.jsonl.xz", "wt") as out:
         out.writelines(json.dumps(reply) + "\n" for reply in recording.replies)
