@@ -20,7 +20,9 @@ from phasetop.monitor.snapshot.held import HeldFigures
 from phasetop.monitor.snapshot.missing import missing_reasons
 from phasetop.monitor.snapshot.server import Latency, ProbeSpeeds, Snapshot
 
-_STALE_INTERVALS, _LEAST_STALE_S = 2.5, 2.5
+_LATE_INTERVALS, _LEAST_LATE_S = 2.5, 2.5  # then its figures show their age
+_LONGEST_REPLY_S = 5.5  # a request times out a little sooner; until then a server is slow, and not lost
+_LONGEST_HARDWARE_WINDOW_S = 60.0  # each tick goes through all its readings
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +85,9 @@ class TargetAnalysis:
     def __init__(self, setup: TargetSetup) -> None:
         self.setup = setup
         self._engine = EngineHistory(setup.window_s, setup.interval_s)
-        self._hardware = HardwareHistory(setup.window_s, setup.interval_s)
+        self._hardware = HardwareHistory(
+            min(setup.window_s, max(_LONGEST_HARDWARE_WINDOW_S, 3 * setup.interval_s)), setup.interval_s
+        )
         self._requests = RequestHistory(setup.window_s)
         self._timeline = Timeline()
         self._reading: EngineReading | None = None
@@ -177,13 +181,16 @@ class TargetAnalysis:
         if reading is None:
             return snapshot
         silent_s = now_s - reading.time_s
-        if reading.status == "ok" and silent_s - setup.lag_s > max(_STALE_INTERVALS * setup.interval_s, _LEAST_STALE_S):
+        overdue_s = silent_s - setup.lag_s if reading.status == "ok" else 0.0
+        is_late = overdue_s > max(_LATE_INTERVALS * setup.interval_s, _LEAST_LATE_S)
+        if is_late and overdue_s > setup.interval_s + _LONGEST_REPLY_S:
             message = f"{setup.name} has not answered for {numbers.duration(silent_s)}. It may be hung or overloaded."
             return replace(snapshot, message=message, info=reading.info)
         return replace(
             snapshot,
             status=reading.status,
             message=reading.message,
+            age_s=silent_s if is_late else None,
             side_effect=reading.quirks.side_effect,
             info=reading.info,
             in_long_batch=reading.in_long_batch,

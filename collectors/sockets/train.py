@@ -61,7 +61,7 @@ def first_token_burst(
     for index, (burst, following) in enumerate(pairwise(bursts)):
         is_ping = burst.segment_size < _PING_SHARE * pace.chunk_size
         is_headers = has_headers and index == 0 and burst.size < min(pace.chunk_size + 60, MOST_HEADER_BYTES)
-        is_event = early_events and _is_early_event(burst, following, began_s, pace)
+        is_event = early_events and _is_early_event(burst, following, began_s, pace, with_headers=index == 0)
         if not (is_ping or is_headers or is_event or _came_too_soon(burst, following, began_s, pace)):
             return index
     return len(bursts) - 1
@@ -83,9 +83,12 @@ def _came_too_soon(burst: Burst, following: Burst, began_s: float, pace: Pace) -
     return waited_s <= _KERNEL_TICK_S and is_long(silence_between(burst, following, pace), pace)
 
 
-def _is_early_event(burst: Burst, following: Burst, began_s: float, pace: Pace) -> bool:
+def _is_early_event(burst: Burst, following: Burst, began_s: float, pace: Pace, with_headers: bool) -> bool:
+    """A role chunk that comes with the first token, as vLLM sends it, is two events, whatever silence follows."""
     waited_s = burst.sent_s - began_s
-    holds_one_event = burst.size <= MOST_HEADER_BYTES + 1.25 * pace.chunk_size
+    holds_one_event = (
+        burst.size <= (MOST_HEADER_BYTES if with_headers else 0.4 * pace.chunk_size) + 1.25 * pace.chunk_size
+    )
     came_at_once = waited_s < AT_ONCE_S and burst.segments <= 4
     return (holds_one_event or came_at_once) and is_long(silence_between(burst, following, pace), pace)
 

@@ -16,6 +16,7 @@ from phasetop.collectors.hardware.sources import HardwareSource
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.readings.hardware import HardwareReading
 from phasetop.collectors.readings.request import ProxyControl, RequestSource
+from phasetop.collectors.transport.http import TIMEOUT_S
 from phasetop.monitor.fleet import FleetAnalysis
 from phasetop.monitor.live.polling import Poller
 from phasetop.monitor.live.server_poller import ServerFeed, Target
@@ -141,11 +142,11 @@ class Session:
         while True:
             finishing = self._woken.wait(max(due_s - now_s(), 0.0))
             if finishing:
-                self._wait_for(list(self._pollers), _LONGEST_GRACE_S)  # one that is busy would not be asked again
+                self._wait_for(list(self._pollers), TIMEOUT_S)  # one that is busy would not be asked again
             if self._stopped.is_set():
                 return
             is_last = finishing or due_s >= end_s
-            yield self._tick(_LONGEST_GRACE_S if is_last else grace_s, is_last)
+            yield self._tick(TIMEOUT_S if finishing else _LONGEST_GRACE_S if is_last else grace_s, is_last)
             if is_last:
                 return
             grace_s = min(_GRACE * self.interval_s, _LONGEST_GRACE_S)

@@ -156,7 +156,7 @@ class Snapshot:
     local: bool = False
     simulated: bool = False
     connecting: bool = False  # no reply or failure yet
-    age_s: float | None = None  # of `last_live`
+    age_s: float | None = None  # of `last_live`, or of its own figures while a reply is late
     last_live: "Snapshot | None" = None  # while the server gives no figures, the last that it gave
     in_long_batch: bool = False
     prefilling: bool = False

@@ -80,6 +80,7 @@ class LiveCounters:
         self._arrivals_s: deque[float] = deque(maxlen=_LONGEST_QUEUE)
         self._unclaimed_prompt_s = self._unclaimed_wait_s = 0.0  # of requests whose first token is still to come
         self._prefill_lead_s = 0.0  # prefill time already counted, less that reported, for the prompts in flight
+        self._seemed_idle_s = 0.0
         self._decode_step_s: float | None = None
         self._last_step_s = 0.0  # the mean step before the last poll, if the server was busy at it
         self._running = 0.0
@@ -222,10 +223,12 @@ class LiveCounters:
         # Requests with the same output count were prefilled in one batch, and each reports all of its time.
         distinct = len(set(counts)) / len(counts) if counts and totals.cached_tokens is None else 1.0
         self._prefill_lead_s -= (reported_s or 0.0) * distinct
-        prefill_s = min(max(seen_s, -self._prefill_lead_s), elapsed_s)
+        # ik_llama's slot looks idle until the last batch of a prompt.
+        prefill_s = min(max(seen_s, -self._prefill_lead_s), elapsed_s + self._seemed_idle_s)
+        self._seemed_idle_s = 0.0 if activity.started or self._running else self._seemed_idle_s + elapsed_s
         self._prefill_lead_s = max(self._prefill_lead_s + prefill_s, 0.0) if activity.prefilling else 0.0
 
-        decode_s = elapsed_s - prefill_s
+        decode_s = max(elapsed_s - prefill_s, 0.0)
         if activity.ran_throughout or (totals.waiting and self._totals.waiting):
             if steps and not prefill_s:
                 self._decode_step_s = elapsed_s / steps

@@ -16,6 +16,7 @@ Mark = tuple[float, float]  # a time, and the tokens delivered by then
 LEAST_TIMED_TOKENS = 16
 HIDDEN_REASONING = "the server reasons without streaming it"
 AT_ONCE = "the reply came all at once: something buffers the stream"
+_BACKLOG = 3  # a first chunk with so many times the usual text
 _BURST_S = 0.002
 _FASTEST_TOKEN_S = 0.0002  # no model decodes one stream this fast
 
@@ -134,8 +135,11 @@ def _so_far(reading: StreamReading) -> list[float]:
 
 
 def _tokens_in_first_chunk(arrivals: Sequence[Arrival], total: int) -> float:
-    """Most servers send the first token alone, but some pack every chunk alike."""
+    """Most servers send the first token alone. Some pack every chunk alike, and KoboldCpp begins with a backlog."""
     later = arrivals[1:]
+    by_length = total * arrivals[0].characters / max(sum(each.characters for each in arrivals), 1)
+    if total > len(arrivals) + 1 and by_length >= _BACKLOG * total / len(arrivals):
+        return min(by_length, total - len(later))
     per_chunk = total / len(arrivals)
     as_long = arrivals[0].characters >= 0.6 * sum(each.characters for each in later) / len(later)
     first_alone = (total - 1) % len(later) == 0 and total % len(arrivals) > 0

@@ -188,6 +188,7 @@ def test_ik_llamas_slot_repeats_no_tokens_while_it_reads_a_long_prompt():
     server.tick(slots=ik_slot(2, 1, 50), metrics=metrics(1, tokens=200, prompt=12000, prompt_s=6))
     total = server.tick(slots=ik_slot(2, 0, 90), metrics=metrics(0, 290, 2, prompt=12000, prompt_s=6)).total
     assert (total.generated_tokens, total.requests) == (90, 1)
+    assert total.prefill_share > 0.7  # most of the prompt was read while the slot looked idle
 
 
 def test_it_says_that_a_scrape_zeroes_the_gauges_and_can_do_without():

@@ -114,3 +114,9 @@ ONE_AFTER_ANOTHER = [OwnRequest(start, 100, start + 2.0) for start in range(10, 
 )
 def test_contention(sightings, verdict):
     assert others_present([LoadSample(*each) for each in sightings], ONE_AFTER_ANOTHER, since_s=9.5) is verdict
+
+
+def test_a_first_chunk_that_holds_a_backlog_is_not_counted_as_one_token():
+    arrivals = (Arrival(0.35, 4 * 30), *(Arrival(0.35 + 0.02 * step, 4 * 2) for step in range(1, 50)))
+    reading = StreamReading(0.0, 1.33, arrivals, output_tokens=128)
+    assert make_sample(Tag("quick", "cold"), reading, 400, True, 128).decode_tokens_per_s == approx(100)

@@ -185,3 +185,17 @@ def test_a_load_that_only_wavers_is_not_called_saturated():
             server.work(6, running=running, itl_s=0.02)
 
     assert saturation(scripted(script).levels.listed()) is None
+
+
+def test_a_server_that_takes_seconds_to_reply_has_no_outage_and_its_figures_show_their_age():
+    def script(server):
+        for _ in range(8):
+            server.second(tokens=800)
+            for _ in range(4):
+                server.run.tick(server.run.time_s + 1)
+
+    run = Run()
+    script(Scripted(run))
+    report = report_of(run)
+    assert ([each.kind for each in report.events.listed], report.busy.decode_tokens_per_s) == ([], 200)
+    assert [snapshot.age_s for (snapshot,) in run.seen[-4:]] == [None, None, None, 3]

@@ -59,8 +59,8 @@ def test_a_suspend_causes_no_spike():
 def test_a_server_that_falls_silent_is_stale_with_the_age_of_its_figures():
     server = vllm(made(0))
     last = server.tick()
-    silent = server.analysis.tick(last.time_s + 4)
-    assert (silent.status, silent.age_s, silent.running) == ("stale", 4, None)
+    silent = server.analysis.tick(last.time_s + 7)
+    assert (silent.status, silent.age_s, silent.running) == ("stale", 7, None)
 
 
 def test_a_latency_that_left_the_window_is_held_with_its_age_but_is_not_now():
