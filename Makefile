@@ -34,6 +34,7 @@ lint: .venv/installed-dev
 accuracy: .venv/installed
 	$(BIN)/python -m bench.accuracy
 	$(BIN)/python -m bench.diagnosis_accuracy --write
+	$(BIN)/python -m bench.bands
 
 picture: .venv/installed
 	$(BIN)/python -m bench.picture docs/dashboard.svg
@@ -46,6 +47,8 @@ bench:
 	build/bench/bin/python -m bench.memory --write
 	build/bench/bin/python -m bench.fleet --write
 	build/bench/bin/python -m bench.recording --write
+	build/bench/bin/python -m bench.sockets.cost --write
+	build/bench/bin/python -m bench.proxy_cost --write
 	tests/live/install-engines.sh .engines
 	build/bench/bin/python -m bench.server_cost --write
 

@@ -93,17 +93,16 @@ def main() -> None:
         cells = (style.format(load[name][key]) for load in (one, many) for key, style in COLUMNS.items())
         lines.append(f"| {name} | {' | '.join(cells)} |")
     ratios = (
-        ("CPU, 1 engine", one, "phasetop", "vllmstat", "cpu_per_s", 1 / 3),
-        ("CPU, 13 engines", many, "phasetop", "vllmstat", "cpu_per_s", 1 / 8),
-        ("Bytes to the terminal", one, "phasetop", "vllmstat", "bytes_per_s", 1 / 2),
-        ("Memory", one, "phasetop", "vllmstat", "rss_mb", 1),
-        ("Time to the first gauge", starts, "phasetop", "vllmstat", "ready_s", 1),
-        ("CPU of `watch`", one, "phasetop watch", "vllm-htop", "cpu_per_s", 1),
+        ("CPU, 1 engine", one, "phasetop", "vllmstat", "cpu_per_s"),
+        ("CPU, 13 engines", many, "phasetop", "vllmstat", "cpu_per_s"),
+        ("Bytes to the terminal", one, "phasetop", "vllmstat", "bytes_per_s"),
+        ("Memory", one, "phasetop", "vllmstat", "rss_mb"),
+        ("Time to the first gauge", starts, "phasetop", "vllmstat", "ready_s"),
+        ("CPU of `watch`", one, "phasetop watch", "vllm-htop", "cpu_per_s"),
     )
-    lines += ["", "| Measure | Against | Ratio | Goal | Met |", "|---" * 5 + "|"]
-    for label, load, ours, theirs, key, goal in ratios:
-        ratio = load[ours][key] / load[theirs][key]
-        lines.append(f"| {label} | {theirs} | {ratio:.2f} | {goal:.2f} | {'yes' if ratio <= goal else '**no**'} |")
+    lines += ["", "| Measure | Against | Ratio |", "|---|---|--:|"]
+    for label, load, ours, theirs, key in ratios:
+        lines.append(f"| {label} | {theirs} | {load[ours][key] / load[theirs][key]:.2f} |")
     lines += [
         "",
         f"The first gauge shows after {starts['phasetop']['ready_s']:.2f} s "

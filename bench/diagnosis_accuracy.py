@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true")
     args = parser.parse_args()
 
-    kept = re.search(r"### On a live llama-server.*(?=<!-- /diagnosis -->)", (DOCS / _PAGE).read_text("utf-8"), re.S)
+    kept = re.search(r"#+ On a live llama-server.*(?=<!-- /diagnosis -->)", (DOCS / _PAGE).read_text("utf-8"), re.S)
     live = "\n".join(_live()) if args.live else kept[0].strip() if kept else ""
     intro = "Written by `python -m bench.diagnosis_accuracy --live --write`. No GPU fault was caused on a real GPU."
     text = "\n\n".join(filter(None, (intro, "\n".join(_recorded()), "\n".join(_simulated()), live)))

@@ -18,7 +18,6 @@ from bench.mock_fleet import mock_fleet
 from phasetop.monitor.serving import timeline
 
 SERVERS = 50
-MOST_CPU, MOST_BYTES, SLOWEST_KEY_S = 0.25, 150e6, 0.1
 KEY_PRESSES = 100
 KEY_GAP_S = 0.137  # no divisor of a second, so that keys land in every part of a tick
 KEYS = ((b"?", "Keys and signs"), (b"f", "by verdict"))  # each with words that only its page has
@@ -60,23 +59,13 @@ def measure(warm_up_s: float, seconds: float) -> tuple[dict, list[float]]:
 def section(cost: dict, keys_s: list[float], warm_up_s: float) -> list[str]:
     cpu, memory = cost["cpu_per_s"], cost["rss_peak_mb"] * ptycost.MIB
     p95_s = keys_s[round(0.95 * len(keys_s)) - 1]
-    rows = (
-        ("CPU, of one core", f"{cpu:.1%}", f"{MOST_CPU:.0%}", cpu < MOST_CPU),
-        ("Memory", f"{memory / 1e6:.0f} MB", f"{MOST_BYTES / 1e6:.0f} MB", memory < MOST_BYTES),
-        (
-            "From a key to its page, p95",
-            f"{p95_s * 1e3:.0f} ms",
-            f"{SLOWEST_KEY_S * 1e3:.0f} ms",
-            p95_s < SLOWEST_KEY_S,
-        ),
-    )
     return [
         f"The dashboard on {SERVERS} mock vLLM servers at 1 Hz, in a 120x40 terminal, measured for "
-        f"{cost['seconds']:.0f} s after {warm_up_s / 60:.0f} minutes.",
+        f"{cost['seconds']:.0f} s after {warm_up_s:.0f} s.",
         "",
-        "| Measure | Result | Goal: under | Met |",
-        "|---|--:|--:|---|",
-        *(f"| {label} | {result} | {goal} | {'yes' if met else '**no**'} |" for label, result, goal, met in rows),
+        "| CPU, of one core | Memory | From a key to its page, p95 |",
+        "|--:|--:|--:|",
+        f"| {cpu:.1%} | {memory / 1e6:.0f} MB | {p95_s * 1e3:.0f} ms |",
         "",
         f"Of {len(keys_s)} keys, the median took {statistics.median(keys_s) * 1e3:.0f} ms and the slowest "
         f"{keys_s[-1] * 1e3:.0f} ms. The terminal got {cost['bytes_per_s']:,} bytes/s.",

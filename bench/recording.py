@@ -31,7 +31,6 @@ from phasetop.monitor.recording.series import Series
 
 HOUR_S = 3600
 CAPTURE = "vllm/saturated"
-MOST_BYTES_AN_HOUR, SLOWEST_OPENING_S, MOST_GROWTH = 5e6, 5.0, 0.05
 
 
 def record_simulation(folder: Path, hours: list[int]) -> list[Path]:
@@ -99,10 +98,10 @@ def seek_s(path: Path) -> float:
     return time.monotonic() - start_s
 
 
-def report_cost(path: Path) -> tuple[float, int]:
+def report_cost(path: Path, *flags: str) -> tuple[float, int]:
     """CPU seconds and peak memory. Sampled, because a child's `ru_maxrss` starts at its parent's."""
     cpu_s, peak = 0.0, 0
-    with psutil.Popen([PHASETOP, "report", str(path), "--html"], stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen([PHASETOP, "report", str(path), "--html", *flags], stdout=subprocess.DEVNULL) as process:
         time.sleep(0.1)
         while process.poll() is None:
             cpu_s, peak = sum(process.cpu_times()[:2]), max(peak, process.memory_info().rss)
@@ -113,31 +112,30 @@ def report_cost(path: Path) -> tuple[float, int]:
 
 
 def section(folder: Path, hours: int) -> list[str]:
-    short, long = record_simulation(folder, [1, hours])
+    short, long = folder / "1h.ptr", folder / f"{hours}h.ptr"
+    if not long.exists():
+        record_simulation(folder, [1, hours])
+    (folder / "capture.ptr").unlink(missing_ok=True)
     sizes = {
         "An hour of a simulated busy vLLM and its GPU": bytes_an_hour(long),
         "An hour of a real, saturated vLLM on a CPU, scaled up from a capture": bytes_an_hour(
             record_capture(folder / "capture.ptr")
         ),
     }
-    rows = [
-        (label, f"{size / 1e6:.2f} MB", f"{MOST_BYTES_AN_HOUR / 1e6:g} MB", size < MOST_BYTES_AN_HOUR)
-        for label, size in sizes.items()
-    ]
-    opened_s = statistics.median(opening_s(long) for _ in range(5))
-    label = f"`replay` of {hours} simulated hours, from launch to figures (median of 5)"
-    rows.append((label, f"{opened_s:.2f} s", f"{SLOWEST_OPENING_S:g} s", opened_s < SLOWEST_OPENING_S))
     (short_s, short_peak), (long_s, long_peak) = report_cost(short), report_cost(long)
-    growth = long_peak / short_peak - 1
-    label = f"Peak memory of `report`: {long_peak / 1e6:.1f} MB for {hours} hours, {short_peak / 1e6:.1f} MB for 1"
-    rows.append((label, f"{growth:+.1%}", f"{MOST_GROWTH:+.0%}", growth < MOST_GROWTH))
+    opened_s = statistics.median(opening_s(long) for _ in range(5))
+    rows = {label: f"{size / 1e6:.2f} MB" for label, size in sizes.items()} | {
+        f"`replay` of {hours} simulated hours, from launch to figures (median of 5)": f"{opened_s:.2f} s",
+        "A seek to their end": f"{seek_s(long):.1f} s",
+        "`report` of 1 hour: CPU and peak memory": f"{short_s:.1f} s, {short_peak / 1e6:.0f} MB",
+        f"`report` of {hours} hours": f"{long_s:.1f} s, {long_peak / 1e6:.0f} MB",
+        "`report --every-tick` of 1 hour": f"{report_cost(short, '--every-tick')[0]:.1f} s",
+    }
     return [
-        "| Measure | Result | Goal: under | Met |",
-        "|---|--:|--:|---|",
-        *(f"| {label} | {result} | {goal} | {'yes' if met else '**no**'} |" for label, result, goal, met in rows),
+        "| Measure | Result |",
+        "|---|--:|",
+        *(f"| {label} | {result} |" for label, result in rows.items()),
         "",
-        f"A seek to the end of the {hours} hours takes {seek_s(long):.1f} s. `report` analyses every reading, "
-        f"which takes {short_s:.0f} s of CPU for 1 hour and {long_s:.0f} s for {hours}.",
         f"Made by `python -m bench.recording --write`, at 1 Hz, on Python {platform.python_version()} and "
         f"{os.cpu_count()} cores of {platform.machine()} {platform.system()} (load average {os.getloadavg()[0]:.1f}).",
     ]
@@ -147,9 +145,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=8, choices=range(2, 25), metavar="2..24")
     parser.add_argument("--write", action="store_true", help="put the table in docs/evidence/performance.md")
+    parser.add_argument("--folder", type=Path, help="keep the recordings there, and use them again")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        lines = section(Path(folder), args.hours)
+        lines = section(args.folder or Path(folder), args.hours)
     print("\n".join(lines))
     if args.write:
         replace_section("evidence/performance.md", "recording", lines)

@@ -1,3 +1,4 @@
+import random
 import re
 from dataclasses import replace
 
@@ -94,3 +95,23 @@ def test_only_what_changed_in_a_row_is_sent():
     before, after = (painter.runs([("label ", "muted"), (value, "text")], 8) for value in ("41", "42"))
     assert painter.ansi(after, after) == ""
     assert re.fullmatch(r"\x1b\[7G\x1b\[[\d;]+m42\x1b\[m", painter.ansi(after, before))
+
+
+def test_sending_only_the_changes_leaves_the_same_row_on_the_screen():
+    def shown_after(sent, cells):
+        column, colour = 0, None
+        for move, codes, character in re.findall(r"\x1b\[(\d+)G|\x1b\[([\d;]*)m|(.)", sent):
+            column = int(move) - 1 if move else column
+            colour = next(iter(re.findall(r"38;2;\d+;\d+;\d+", codes)), colour)
+            if character:
+                cells[column], column = (character, colour if character != " " else None), column + 1
+        return cells
+
+    painter, chance, before, cells = Painter(BUILT_IN["dark"], UNICODE), random.Random(1), [], {}
+    for _ in range(300):
+        row = [
+            ("".join(chance.choices("██▄ a", k=chance.randrange(4, 7))), role) for role in ("decode", "muted", "decode")
+        ]
+        runs = painter.runs(row, 20)
+        cells, before = shown_after(painter.ansi(runs, before), cells), runs
+        assert cells == shown_after(painter.ansi(runs), {})

@@ -2,6 +2,8 @@
 
 import colorsys
 import itertools
+import operator
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -24,6 +26,8 @@ class Ink(NamedTuple):
 Run = tuple[str, Ink]
 _CUBE = (0, 95, 135, 175, 215, 255)  # the levels of each primary among the 256 colours
 _LEAST_SATURATION = 0.3
+_CHANGED = re.compile(rb"\0(?:\x01{0,2}\0)*")  # stepping over fewer than three cells takes more bytes than they do
+_MAY_BE_WIDE = re.compile("[^ -\u02ff\u2010-\u2027\u2190-\u21ff\u2500-\u25fc\u2800-\u28ff]")  # or join its neighbour
 _ATTRIBUTES = {"bold": "1", "dim": "2", "reverse": "7"}
 
 
@@ -43,6 +47,15 @@ def _of_same_hue(colour: str) -> str:
         return 8 * min(turn, 1 - turn) + abs(other[1] - saturation) + 2 * abs(other[2] - value)
 
     return f"color({min(enumerate(itertools.product(_CUBE, repeat=3), 16), key=distance)[0]})"
+
+
+def _changed_parts(run: Run, old: Run | None) -> list[tuple[int, str]]:
+    """`old` is the run that begins in the same column. Each part comes with its distance from there."""
+    text = run[0]
+    if old is None or old[1] != run[1] or _MAY_BE_WIDE.search(text + old[0]):
+        return [(0, text)]
+    is_same = bytes(map(operator.eq, text, old[0].ljust(len(text), "\0")))
+    return [(found.start(), text[found.start() : found.end()]) for found in _CHANGED.finditer(is_same)]
 
 
 class Painter:
@@ -65,7 +78,7 @@ class Painter:
         return runs
 
     def ansi(self, runs: Sequence[Run], on_screen: Sequence[Run] = ()) -> str:
-        """For a cursor at the row's start. The runs that are there already are stepped over."""
+        """For a cursor at the row's start. What is there already is stepped over."""
         there, column = {}, 0
         for run in on_screen:
             there[column] = run
@@ -73,12 +86,11 @@ class Painter:
         parts: list[str] = []
         column, cursor, ink = 0, 0, None
         for run in runs:
-            end = column + cell_len(run[0])
-            if there.get(column) != run:
+            for start, part in () if there.get(column) == run else _changed_parts(run, there.get(column)):
                 change = self._changes.get((ink, run[1])) or self._change(ink, run[1])
-                parts += (f"\x1b[{column + 1}G" if cursor != column else "", change, run[0])
-                cursor, ink = end, run[1]
-            column = end
+                parts += (f"\x1b[{column + start + 1}G" if cursor != column + start else "", change, part)
+                cursor, ink = column + start + cell_len(part), run[1]
+            column += cell_len(run[0])
         return "".join(parts) + "\x1b[m" if parts else ""
 
     def _translated(self, row: Row) -> Row:
