@@ -6,7 +6,7 @@ PACKAGES := cli collectors demo monitor themes widgets
 FOLDERS := $(addsuffix /.,$(shell find $(PACKAGES) -type d -not -name __pycache__))
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-live test-windows golden lint accuracy bench picture
+.PHONY: demo test test-live test-windows golden lint accuracy bench docs picture
 
 demo: .venv/installed
 	$(BIN)/phasetop demo
@@ -36,7 +36,11 @@ accuracy: .venv/installed
 	$(BIN)/python -m bench.diagnosis_accuracy --write
 	$(BIN)/python -m bench.bands
 
+docs: .venv/installed
+	$(BIN)/python -m bench.reference
+
 picture: .venv/installed
+	tests/live/install-engines.sh .engines
 	$(BIN)/python -m bench.picture docs/dashboard.svg
 
 # An environment of its own, with an ordinary install: the tools for development would change what gets imported.

@@ -171,6 +171,32 @@ FIGURES = (
         ("~", "estimated", "missing", "dash"),
     ),
     Term(
+        "requests",
+        "Single requests",
+        "Each request's client, wait, prefill and decode. They also fill in the figures that an engine lacks.",
+        "For a server on this Linux machine, from the kernel's count of the segments on each connection: a stream "
+        "sends one for each token. No text is read, so these are estimates.",
+        "A reply that does not stream shows only its length in time. The proxy gives exact figures.",
+        ("sockets", "waterfall", "finished"),
+    ),
+    Term(
+        "proxy",
+        "The proxy",
+        "A port of phasetop's that passes each request on to the server, unchanged, and times it.",
+        "From the replies' own counts and timings. Prompts are compared by keyed hashes that stay in memory.",
+        "Only the clients that are pointed at it are seen. Start it with --proxy PORT.",
+        ("prompt change", "prompt_change"),
+    ),
+    Term(
+        "capacity",
+        "Capacity and saturation",
+        "Capacity is the highest load that met a target. Saturation is the load beyond which requests only wait, or "
+        "only slow each other.",
+        "A report finds the levels of concurrency that a load held, and judges each against --slo.",
+        "The slots, the KV pool and the length of the prompts.",
+        ("slo", "saturation"),
+    ),
+    Term(
         "probe",
         "The probe",
         "Calibrated prompts that phasetop sends when you ask, to time prefill and decode from the client's side.",

@@ -64,7 +64,7 @@ def glossary_markdown() -> str:
         "# Glossary",
         "",
         "`phasetop explain TERM` and the `e` key show the same text.",
-        "This page is written by `phasetop explain --markdown > docs/reference/glossary.md`.",
+        "This page is written by `phasetop explain --markdown`.",
     ]
     for name, terms in GROUPS:
         lines += ["", f"## {name}"]

@@ -94,7 +94,7 @@ def test_only_what_changed_in_a_row_is_sent():
     painter = Painter(BUILT_IN[0], UNICODE)
     before, after = (painter.runs([("label ", "muted"), (value, "text")], 8) for value in ("41", "42"))
     assert painter.ansi(after, after) == ""
-    assert re.fullmatch(r"\x1b\[7G\x1b\[[\d;]+m42\x1b\[m", painter.ansi(after, before))
+    assert re.fullmatch(r"\x1b\[8G\x1b\[[\d;]+m2\x1b\[m", painter.ansi(after, before))
 
 
 def test_sending_only_the_changes_leaves_the_same_row_on_the_screen():
@@ -107,7 +107,7 @@ def test_sending_only_the_changes_leaves_the_same_row_on_the_screen():
                 cells[column], column = (character, colour if character != " " else None), column + 1
         return cells
 
-    painter, chance, before, cells = Painter(BUILT_IN["dark"], UNICODE), random.Random(1), [], {}
+    painter, chance, before, cells = Painter(BUILT_IN[0], UNICODE), random.Random(1), [], {}
     for _ in range(300):
         row = [
             ("".join(chance.choices("██▄ a", k=chance.randrange(4, 7))), role) for role in ("decode", "muted", "decode")
