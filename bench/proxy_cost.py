@@ -118,6 +118,7 @@ def measure(direct, proxy):
     before = _cpu_s(proxy.pid), _cpu_s(None)
     sent = _in_a_process(_flood, through)
     relay, reading = ((_cpu_s(pid) - was) / SECONDS for pid, was in zip((proxy.pid, None), before, strict=True))
+    time.sleep(0.5)  # the last events are on their way
     finished = proxy.read(0.0).finished
     counted, took_s = sum(each.output_tokens for each in finished), max(each.duration_s for each in finished)
     yield (

@@ -38,7 +38,14 @@ def commands() -> Iterator[str]:
     yield from _table(("Exit status", "Of any command"), EXIT_STATUSES.items())
     for name, command in COMMANDS.items():
         own = [each for each in parser_of(name).arguments if not each.dest.startswith(("setting_", *_EVERYWHERE))]
-        yield from ("", f"## {name}", "", f"{_sentence(command.summary)}.", "", indent("\n".join(command.examples), "    "))
+        yield from (
+            "",
+            f"## {name}",
+            "",
+            f"{_sentence(command.summary)}.",
+            "",
+            indent("\n".join(command.examples), "    "),
+        )
         spelt = ((" ".join(filter(None, (*each.option_strings[-1:], each.metavar))), each.help) for each in own)
         rows = [(f"`{words or name}`", _sentence(text or "")) for words, text in spelt]
         rows += [(f"Exit status {status}", meaning) for status, meaning in command.statuses.items()]
@@ -46,7 +53,10 @@ def commands() -> Iterator[str]:
 
 
 def settings() -> Iterator[str]:
-    rows = ((f"`{flag_of(name)}{f' {each.metavar}' * bool(each.metavar)}`", _sentence(each.help)) for name, each in OPTIONS.items())
+    rows = (
+        (f"`{flag_of(name)}{f' {each.metavar}' * bool(each.metavar)}`", _sentence(each.help))
+        for name, each in OPTIONS.items()
+    )
     return _table(("Flag", "Sets (with its default)"), rows)
 
 

@@ -144,8 +144,8 @@ class TargetAnalysis:
         snapshot = with_requests(snapshot, self._requests.latest, self._engine.quirks)
         snapshot = self._with_probe(snapshot)
         snapshot = replace(snapshot, bandwidth=present_traffic(snapshot, self._model.problem))
-        snapshot = replace(snapshot, missing=missing_reasons(snapshot, dict(self._engine.quirks.missing)))
-        snapshot = replace(snapshot, estimated=self._estimated(snapshot))
+        missing = missing_reasons(snapshot, dict(self._engine.quirks.missing))
+        snapshot = replace(snapshot, missing=missing, estimated=self._estimated(snapshot))
         snapshot = replace(snapshot, held=self._held.update(snapshot))
         if snapshot.replicas:
             self._last_live = snapshot

@@ -37,7 +37,7 @@ class LocalServer:
         self._found: Found | None = None
         self._family: list[psutil.Process] = []
         self._refreshed_s = -math.inf
-        self._searched = False
+        self._searched = self._is_dead = False
         self._known_pids: set[int] = set()
         self._looks_left = 0
         self._cpu: tuple[float, float] | None = None
@@ -52,22 +52,25 @@ class LocalServer:
         return self._found.engine if self._found else None
 
     def has_ended(self) -> bool:
-        return self._found is not None and not _is_alive(self._found.process)
+        """Cheap enough for each poll. A zombie, or a pid that was taken again, shows at the next refresh."""
+        return self._found is not None and (self._is_dead or not psutil.pid_exists(self._found.process.pid))
 
     def forget(self) -> None:
         """The server may have restarted, or have begun to listen."""
-        if self._found is None or self.has_ended() or (self.engine is not None and not self.engine.listening):
+        self._is_dead = self._found is not None and not _is_alive(self._found.process)
+        if self._found is None or self._is_dead or (self.engine is not None and not self.engine.listening):
             self._searched, self._refreshed_s = False, -math.inf
 
     def refresh(self, now_s: float) -> None:
-        if self.has_ended():
+        is_due = now_s - self._refreshed_s >= _REFRESH_S
+        if self.has_ended() or (is_due and self._found is not None and not _is_alive(self._found.process)):
             self.forget()
-        if now_s - self._refreshed_s < _REFRESH_S:
+        elif not is_due:
             return
         self._refreshed_s = now_s
         if not self._searched and self._address is not None:
             self._searched = True
-            self._found = find_server(self._address, self._processes)
+            self._found, self._is_dead = find_server(self._address, self._processes), False
         self._list_family()
 
     def follow_children(self) -> None:

@@ -85,7 +85,9 @@ def _against_ceiling(
 ) -> BandwidthView:
     step = _mean_step(load)
     replicas = max(load.replicas, 1) if load else 1
-    memory_s = memory_seconds(shape, layout, step, roofline.expert_share(shape, step.tokens))
+    memory_s = step_bytes / layout.bytes_per_s
+    if layout.offload:
+        memory_s = memory_seconds(shape, layout, step, roofline.expert_share(shape, step.tokens))
     compute_s = compute_seconds(shape, layout, step)
     # With every token on the same experts, a batch would read no more of them than one token does.
     least_memory_s = memory_seconds(shape, layout, step, roofline.expert_share(shape, 1)) if view.at_most else memory_s
