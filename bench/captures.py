@@ -91,7 +91,8 @@ def play(name: str, interval_s: float = 1.0, offset_s: float = 0.05, window_s: f
         snapshots.append(analysis.tick(reading.time_s))
 
     source = EngineSource(endpoint, on_waiting=take)
-    endpoint.now_s = min(offset_s, PHASES_S[0])  # at any phase, it attaches before the load begins
+    # Within the first second, the offset is only the polls' phase. A later one attaches in the middle of the load.
+    endpoint.now_s = offset_s if offset_s >= 1 else min(offset_s, PHASES_S[0])
     while endpoint.now_s < endpoint.capture.end_s + interval_s:
         take(source.read())
         endpoint.now_s = offset_s + interval_s * (math.floor((endpoint.now_s - offset_s) / interval_s + 1e-6) + 1)

@@ -67,7 +67,7 @@ def late_visits(name: str) -> Iterator[list[str]]:
 
 
 def _recorded() -> Iterator[str]:
-    yield from ("### On captures of real servers", "")
+    yield from ("## On captures of real servers", "")
     yield "The faults are model-labelled, from how each capture was set up. The rules were written with these captures"
     yield "at hand, so they are no held-out test. A visit is a `doctor` of 15 s; one starts every 2.3 s of the capture."
     yield from (
@@ -105,7 +105,7 @@ def _simulated() -> Iterator[str]:
 
     faulty = [each[:1] == [fault] for name, fault in SCENARIO_FAULTS.items() for each in runs(SCENARIOS[name], 30)]
     healthy = [each for scenario in HEALTHY_LOADS.values() for each in runs(scenario, _SECONDS)]
-    yield from ("### In simulation", "")
+    yield from ("## In simulation", "")
     yield f"- The demo's faults, watched for 30 s on {_SEEDS} seeds each: right in {sum(faulty)} of {len(faulty)} runs."
     yield (
         f"- {len(HEALTHY_LOADS)} healthy loads, watched for {_SECONDS} s on {_SEEDS} seeds each: "
@@ -138,7 +138,7 @@ def _live() -> Iterator[str]:
             rows.append(f"| {trial.name} | {_names(warned)} | {symptom} | {mended} |")
         healthy = {trial.name: examine(trial)[0] for trial in diagnosis_faults.HEALTHY}
 
-    yield from ("### On a live llama-server", "")
+    yield from ("## On a live llama-server", "")
     yield f"Build 9222 with SmolLM2-135M on {diagnosis_faults.CORES} shared cores of an {report['devices'][0]['name']}."
     yield "Each cell is one run of `phasetop doctor`, of 10 or 15 s. The symptom is timed by the client."
     yield from ("", "| Fault | Warnings | Symptom | Advice applied | Warnings after | Symptom after |")

@@ -89,7 +89,7 @@ def bands() -> Iterator[str]:
 
 
 def screen() -> Iterator[str]:
-    """Its lines are numbered where the guide speaks of them. The clock times depend on the day, so they are left out."""
+    """Its lines are numbered for the guide. The clock times depend on the time zone, so they are left out."""
     state = State()
     state.receive(Update((Simulated(SCENARIOS["queueing"]).watch(60)[-1],)))
     lines = ["".join(text for text, _ in row).ljust(80) for row in frame(state, 80, 24)]
