@@ -159,12 +159,16 @@ def _devices(name: str | None, settings: Settings, args: argparse.Namespace) -> 
     return [replace(device, serving=True) for device in devices]
 
 
-def _local_devices(settings: Settings, on_cpu: bool) -> list[DeviceView]:
-    """The GPUs named with --gpu, else the fastest one, else the CPU."""
+def _this_machine(settings: Settings) -> HardwareView:
     history, readings = HardwareHistory(settings.window, settings.interval), read_once()
     for reading in readings:
         history.add(reading)
-    view = history.view(min(reading.time_s for reading in readings), Placement(local=True, gpus=settings.gpu))
+    return history.view(min(reading.time_s for reading in readings), Placement(local=True, gpus=settings.gpu))
+
+
+def _local_devices(settings: Settings, on_cpu: bool) -> list[DeviceView]:
+    """The GPUs named with --gpu, else the fastest one, else the CPU."""
+    view = _this_machine(settings)
     gpus = [device for device in view.devices if device.kind == "gpu"]
     if settings.gpu:
         named = [device for device in gpus if device.index in settings.gpu]

@@ -43,10 +43,8 @@ def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
     elif not targets:
         find = local_finder(settings)
     targets += find() if find else []
-    if only_one and not targets:
-        raise NoServer(why_empty())
-    if only_one and len(targets) > 1:
-        raise UsageError(f"There are several servers. Name one of: {', '.join(each.setup.name for each in targets)}.")
+    if only_one:
+        _require_one(targets, why_empty)
     if len(targets) > 1:
         # At the usual threshold, a fleet's readings set off full collections, which hold up the keys for 0.1 s.
         gc.set_threshold(_NEW_OBJECTS_PER_TARGET * len(targets))
@@ -56,6 +54,13 @@ def open_session(args: argparse.Namespace, only_one: bool = False) -> Session:
     if listen:
         start_proxy(session, targets[0], listen, settings.show_text)
     return session
+
+
+def _require_one(targets: list[Target], why_empty: Callable[[], str]) -> None:
+    if not targets:
+        raise NoServer(why_empty())
+    if len(targets) > 1:
+        raise UsageError(f"There are several servers. Name one of: {', '.join(each.setup.name for each in targets)}.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,6 +125,9 @@ class StreamReader:
         if not (answer or reasoning or counted):
             return
         self.arrivals.append(Arrival(time_s, len(answer) + len(reasoning), so_far))
+        self._note_text(time_s, answer, reasoning)
+
+    def _note_text(self, time_s: float, answer: str, reasoning: str) -> None:
         if len(self._text) < _KEPT_CHARS:
             self._text += (reasoning + answer)[:_KEPT_CHARS]
         self._reasoning_seen |= bool(reasoning) or "<think>" in answer

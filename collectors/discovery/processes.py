@@ -149,9 +149,13 @@ def _api_port(server: _Candidate, ports: Ports) -> int | None:
         free = [port for port in free if port < _FIRST_EPHEMERAL_PORT]
     if server.held is not None:
         return free[0] if free else None
-    # These may be any of its user's programs'. But a server that must hold one of them, holds the only one.
-    free = [port for port in free if port >= _FIRST_USER_PORT]
-    must_hold_one = kind.starts_runners and not server.stated_port
+    return _only_port_of_its_user(server, free)
+
+
+def _only_port_of_its_user(server: _Candidate, ports: list[int]) -> int | None:
+    """These may be any of its user's programs'. But a server that must hold one of them, holds the only one."""
+    free = [port for port in ports if port >= _FIRST_USER_PORT]
+    must_hold_one = server.kind.starts_runners and not server.stated_port
     alone_in_container = not server.stated_port and in_another_namespace(server.folder)
     return free[0] if len(free) == 1 and (must_hold_one or alone_in_container) else None
 

@@ -25,7 +25,7 @@ class Discovery:
         self._of_interest: set[int] = set()
         self._engines: list[EngineProcess] = []
 
-    def servers(self) -> list[Address]:
+    def _look_at_processes(self) -> None:
         processes = list(self._processes())
         self._looks = {process.pid: self._looks.get(process.pid, 0) + 1 for process in processes}
         new = [process for process in processes if self._looks[process.pid] <= _LOOKS]
@@ -35,6 +35,9 @@ class Discovery:
         if arrived or not all(each.listening for each in self._engines):
             engines = engine_processes(process for process in processes if process.pid in self._of_interest)
             self._engines = [each for each in engines if not each.managed]
+
+    def servers(self) -> list[Address]:
+        self._look_at_processes()
         found = [each.address for each in self._engines if each.address]
         named = self._named
         if named and not any(each.port == named.port and each.is_loopback and named.is_loopback for each in found):

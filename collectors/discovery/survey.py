@@ -89,7 +89,11 @@ def _hidden_holder(port: int, survey: _Survey) -> psutil.Process | None:
         # A shell or sudo that started the server repeats its words, so the first with no such child is the one.
         parents = {visible(each.ppid) for each in named}
         return next(iter(forwarders or [each for each in named if each.pid not in parents]), None)
-    # A server that surely listens, though on no port that could be told, is the holder unless a tunnel could be.
+    return _only_possible_holder(hidden, survey)
+
+
+def _only_possible_holder(hidden: list[psutil.Process], survey: _Survey) -> psutil.Process | None:
+    """A server that surely listens, though on no port that could be told, is the holder unless a tunnel could be."""
     unplaced = [
         survey.processes[each.pid]
         for each in survey.engines

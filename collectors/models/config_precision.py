@@ -84,7 +84,10 @@ def _rule(scheme: Fields) -> tuple[str | None, BitsOf | None]:
         each = grouped_bits(bits, _group_size(scheme, 128))
         label = method.upper() if bits == 4 else f"{method.upper()} {bits}-bit"
         return label, _body(each, each if scheme.flag("lm_head") else None)
-    spelling = scheme.text("quant_algo") or method
+    return _by_name(scheme, scheme.text("quant_algo") or method)
+
+
+def _by_name(scheme: Fields, spelling: str) -> tuple[str | None, BitsOf | None]:
     if not spelling or (
         scheme.has("kv_cache_quant_algo", "kv_cache_scheme") and spelling in ("modelopt", "compressed-tensors")
     ):

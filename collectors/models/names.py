@@ -37,8 +37,8 @@ def format_in_name(name: str) -> Format | None:
     return None
 
 
-def from_name(name: str, parameters: float | None = None) -> Blueprint | None:
-    """Weights only, at 16 bits. `parameters` is the true total, where the server gives it."""
+def _counts_in(name: str) -> tuple[float | None, float | None]:
+    """The total and the active parameters."""
     total = active = None
     for word in words(name):
         size = _SIZE.fullmatch(word)
@@ -54,8 +54,12 @@ def from_name(name: str, parameters: float | None = None) -> Blueprint | None:
             active = count if size[2] == "e" else active  # an effective count leaves out the lookup tables
 
     named_by_active_count = any(_EXPERT_COUNT.fullmatch(word) for word in words(name))
-    if named_by_active_count and total:
-        active = total
+    return total, total if named_by_active_count and total else active
+
+
+def from_name(name: str, parameters: float | None = None) -> Blueprint | None:
+    """Weights only, at 16 bits. `parameters` is the true total, where the server gives it."""
+    total, active = _counts_in(name)
     total = parameters or total
     if not total or (active is None and _may_hide_experts(name, is_counted=parameters is not None)):
         return None

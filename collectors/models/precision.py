@@ -30,6 +30,11 @@ def with_weight_format(model: Blueprint, hints: ModelHints) -> Blueprint:
     if not model.precision_assumed:
         # An engine can quantise a 16-bit checkpoint as it loads, and otherwise only repeats the checkpoint's label.
         return _settled(model, form) if form and (model.precision == "16-bit" or form.gguf) else model
+    return _by_label_or_name(model, form, hints)
+
+
+def _by_label_or_name(model: Blueprint, form: Format | None, hints: ModelHints) -> Blueprint:
+    """For a model whose source does not say how its weights are stored."""
     if form and form.label == "16-bit" and not hints.ollama_show:
         form = None  # the type of the activations, which says nothing about quantised weights
     if form := form or format_in_name(model.name):

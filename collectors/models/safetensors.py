@@ -66,8 +66,12 @@ def with_stored_bytes(model: Blueprint, files: list[Path]) -> Blueprint:
     needed = {(_bucket(weight), weight.layer) for weight in model.weights if weight.role is not Role.LOOKUP}
     if not all(stored[place] for place in needed):
         raise ModelError("The safetensors files do not match config.json. Finish the download.")
+    measured = _with_group_bytes(model, stored)
+    return measured.noting("32-bit weights are counted at 16 bits, as engines load them") if halved else measured
 
-    # Each group's bytes are shared among its matrices, so that the blueprint can still be requantised.
+
+def _with_group_bytes(model: Blueprint, stored: dict[tuple[Role, int], float]) -> Blueprint:
+    """Each group's bytes are shared among its matrices, so that the blueprint can still be requantised."""
     expected: dict[tuple[Role, int], float] = defaultdict(float)
     for weight in model.weights:
         expected[_group(weight)] += weight.size_bytes
@@ -82,7 +86,7 @@ def with_stored_bytes(model: Blueprint, files: list[Path]) -> Blueprint:
         bits = 8 * measured.size_bytes / measured.parameters
         notes = tuple(note for note in model.notes if "--quant" not in note)
         measured = replace(measured, precision=f"{bits:.1f} bits", rough=False, notes=notes)
-    return measured.noting("32-bit weights are counted at 16 bits, as engines load them") if halved else measured
+    return measured
 
 
 def _bucket(weight: Weight) -> Role:

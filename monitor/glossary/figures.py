@@ -185,7 +185,7 @@ FIGURES = (
         "A port of phasetop's that passes each request on to the server, unchanged, and times it.",
         "From the replies' own counts and timings. Prompts are compared by keyed hashes that stay in memory.",
         "Only the clients that are pointed at it are seen. Start it with --proxy PORT.",
-        ("prompt change", "prompt_change"),
+        ("relay",),
     ),
     Term(
         "capacity",

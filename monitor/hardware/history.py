@@ -84,14 +84,12 @@ class HardwareHistory:
         problems = [problem for source in sources if (problem := self._problem(source, now_s))]
         devices, views, basis = self._accelerators(sources, now_s, placement)
         host = self._host_view(sources, now_s, placement)
-        if (unknown := sorted(set(placement.gpus) - {each.latest.index for each in devices})) and _settled(sources):
-            problems.append(_no_such_gpu(unknown, devices, placement))
+        if _settled(sources):
+            problems += _unknown_gpus(devices, placement)
         if any(view.serving for view in views):
             return HardwareView((*views, host) if host else tuple(views), tuple(problems))
         unread = tuple(gpu for source in sources if source.latest for gpu in source.latest.unread)
-        # With a GPU source broken or yet to answer, an absence of GPUs does not show that the CPU does the work.
-        may_be_on_cpu = not (problems or placement.gpus or placement.device) and _settled(sources)
-        if host and may_be_on_cpu and not any(_may_serve_unseen(gpu, host) for gpu in unread):
+        if host and not problems and _cpu_must_serve(host, sources, unread, placement):
             host = _as_serving(host, basis, placement)
         elif placement.device or placement.bandwidth_bytes_per_s:
             views.append(_stand_in(placement))
@@ -166,6 +164,14 @@ class HardwareHistory:
         return None
 
 
+def _cpu_must_serve(
+    host: DeviceView, sources: Sequence[_Source], unread: Sequence[UnreadGpu], placement: Placement
+) -> bool:
+    """With a GPU source yet to answer, or a GPU that cannot be read, an idle set of GPUs does not show that."""
+    is_told_otherwise = placement.gpus or placement.device
+    return not is_told_otherwise and _settled(sources) and not any(_may_serve_unseen(gpu, host) for gpu in unread)
+
+
 def _settled(sources: Sequence[_Source]) -> bool:
     return all(source.latest for source in sources)
 
@@ -224,6 +230,11 @@ def _stand_in(placement: Placement) -> DeviceView:
         throttling_missing="the device is not read; run on its machine, or give --dcgm",
     )
     return _as_serving(view, "user", placement)
+
+
+def _unknown_gpus(devices: Sequence[_Device], placement: Placement) -> list[str]:
+    unknown = sorted(set(placement.gpus) - {each.latest.index for each in devices})
+    return [_no_such_gpu(unknown, devices, placement)] if unknown else []
 
 
 def _no_such_gpu(unknown: Sequence[int], devices: Sequence[_Device], placement: Placement) -> str:

@@ -56,6 +56,14 @@ def _total(loads: Sequence[ProcessLoad], figure: Callable[[ProcessLoad], float |
     return sum(known) if known else None
 
 
+def _other_cores(readings: Sequence[HostReading], own_cores: Sequence[float | None]) -> float | None:
+    return mean(
+        max(reading.busy_share * reading.cores - own, 0.0)
+        for reading, own in zip(readings, own_cores, strict=True)
+        if reading.busy_share is not None and own is not None
+    )
+
+
 def _load(window: Sequence[tuple[float, HostReading]], servers: Sequence[Sequence[ProcessLoad]]) -> HostLoad:
     readings = [reading for _, reading in window]
     latest, span_s = readings[-1], window[-1][0] - window[0][0]
@@ -71,11 +79,7 @@ def _load(window: Sequence[tuple[float, HostReading]], servers: Sequence[Sequenc
         quota_cores=worker.quota_cores,
         quota_hit_share=mean(load.quota_hit_share for loads in servers for load in loads if load.pid == worker.pid),
         server_cores=mean(busy),
-        other_cores=mean(
-            max(reading.busy_share * reading.cores - own, 0.0)
-            for reading, own in zip(readings, busy, strict=True)
-            if reading.busy_share is not None and own is not None
-        ),
+        other_cores=_other_cores(readings, busy),
         waiting_cores=mean(_total(loads, lambda load: load.waiting_cores) for loads in servers),
         resident_bytes=None if last is None else int(last),
         resident_growth_bytes_per_s=(last - (first or 0)) / span_s if last is not None and span_s > 0 else None,

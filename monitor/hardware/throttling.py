@@ -119,12 +119,17 @@ def worst_first(throttles: Iterable[Throttle]) -> tuple[Throttle, ...]:
     return tuple(sorted(throttles, key=lambda item: (_SEVERITY_ORDER.index(item.severity), -(item.time_share or 0))))
 
 
-def _judge_reason(reason: str, readings: Sequence[DeviceReading], free_clock_hz: float | None) -> Throttle | None:
-    rule = _RULES[reason]
-    believed = [rule.believed(reading) for reading in readings]
+def _flags_and_timers(reason: str, readings: Sequence[DeviceReading]) -> tuple[list[bool], list[float | None]]:
+    """For each reading, as far as it can be believed."""
+    believed = [_RULES[reason].believed(reading) for reading in readings]
     flags = [ok and reason in (reading.slowdown_reasons or ()) for ok, reading in zip(believed, readings, strict=True)]
     timers = [dict(reading.slowdown_shares).get(reason) for reading in readings]
-    timers = [share if ok or share is None else 0.0 for ok, share in zip(believed, timers, strict=True)]
+    return flags, [share if ok or share is None else 0.0 for ok, share in zip(believed, timers, strict=True)]
+
+
+def _judge_reason(reason: str, readings: Sequence[DeviceReading], free_clock_hz: float | None) -> Throttle | None:
+    rule = _RULES[reason]
+    flags, timers = _flags_and_timers(reason, readings)
     active = [flag or (share or 0) >= _LEAST_TIME_SHARE for flag, share in zip(flags, timers, strict=True)]
     if reason == "hardware_slowdown":  # blips on each change of performance state
         lasting = any(before and after for before, after in pairwise(active))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from phasetop.collectors.readings.engine import ServerInfo
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.output.doctor import Report, finding_parts, unchecked_groups, wait_text, watched_text
 from phasetop.monitor.snapshot.phrases import describe_devices, model_name
@@ -33,17 +34,21 @@ def _anonymous(message: str, snapshot: Snapshot) -> str:
     return _literal(message)
 
 
+def _settings(info: ServerInfo) -> str:
+    settings = {
+        "context": info.context_limit,
+        "slots": info.launch.slots,
+        "threads": info.launch.threads,
+        "GPU layers": info.launch.gpu_layers,
+        "tensor parallel": info.launch.tensor_parallel,
+        "KV type": info.launch.key_type,
+    }
+    return ", ".join(f"{name} {value}" for name, value in settings.items() if value is not None)
+
+
 def _facts(snapshot: Snapshot) -> dict[str, str | None]:
     info, shape, total, view = snapshot.info, snapshot.shape, snapshot.total, snapshot.bandwidth
-    launch, probe = info.launch if info else None, snapshot.probe
-    settings = {
-        "context": info.context_limit if info else None,
-        "slots": launch and launch.slots,
-        "threads": launch and launch.threads,
-        "GPU layers": launch and launch.gpu_layers,
-        "tensor parallel": launch and launch.tensor_parallel,
-        "KV type": launch and launch.key_type,
-    }
+    probe = snapshot.probe
     speed = total.stream_tokens_per_s or (probe.decode_tokens_per_s if probe else None)
     prefill = total.prefill_speed_tokens_per_s or (probe.prefill_tokens_per_s if probe else None)
     ttft_s = total.ttft.mean_s or (probe.ttft_s if probe else None)
@@ -56,7 +61,7 @@ def _facts(snapshot: Snapshot) -> dict[str, str | None]:
         if shape
         else None,
         "Hardware": describe_devices(snapshot.hardware.serving),
-        "Settings": ", ".join(f"{name} {value}" for name, value in settings.items() if value is not None),
+        "Settings": _settings(info) if info else None,
         "Decode": f"{numbers.number(speed)} tok/s for each stream" if speed else None,
         "Ceiling": f"~{numbers.number(view.ceiling_tokens_per_s)} tok/s" if view.ceiling_tokens_per_s else None,
         "Prefill": f"~{numbers.number(prefill)} tok/s while it reads" if prefill else None,

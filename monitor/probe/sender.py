@@ -202,6 +202,11 @@ class RequestSender:
             reading = replace(reading, output_tokens=self.client.count_tokens(reading.text))
         counted = reported is not None or sized.tokenised is not None
         sample = make_sample(tag, reading, tokens, counted, sized.question.max_tokens)
+        return self._book(sample, sized, reading, reported)
+
+    def _book(self, sample: Sample, sized: Sized, reading: StreamReading, reported: int | None) -> Sample | None:
+        """None where its wait held a reload of the model."""
+        tag = sample.tag
         with self._lock:
             self._failures_in_a_row = 0
             if reported:

@@ -186,7 +186,7 @@ def _notes(load: Load | None, shape: ModelShape, layout: ModelLayout | None) -> 
 def _suspect(
     view: BandwidthView, load: Load | None, shape: ModelShape | None, layout: ModelLayout | None
 ) -> str | None:
-    """Nothing reads faster than its memory, so name the input most likely to be wrong."""
+    """Nothing reads faster than its memory, so name the input most likely to be wrong. The likeliest comes first."""
     # A step time is fitted from noisy samples, so it is given a little room.
     over = (view.utilisation or 0.0) > 1.0 + 1e-9 or (view.decode_utilisation or 0.0) > 1.05
     if not over or layout is None:

@@ -93,10 +93,7 @@ def find_layout(
     if ranks * depth > 1:
         if len(devices) < ranks * depth:
             notes = (f"assumes {ranks * depth} devices like the {len(devices)} seen",)
-        devices = [devices[index % len(devices)] for index in range(ranks * depth)]
-        groups = [devices[start : start + ranks] for start in range(0, len(devices), ranks)]
-        stages = [_together(group, [1.0] * ranks, 1 / depth) for group in groups]
-        how = " × ".join(f"{kind} {ways}" for kind, ways in (("TP", ranks), ("PP", depth)) if ways > 1)
+        devices, stages, how = _in_ranks(devices, ranks, depth)
     else:
         devices = devices[: max(len(devices) // max(replicas, launch.data_parallel or 1), 1)]
         devices, stages, how = _split(shape, devices, launch)
@@ -156,6 +153,14 @@ def _together(devices: Sequence[DeviceView], parts: Sequence[float], share: floa
     return Stage(share, bytes_per_s, flops_per_s or None)
 
 
+def _in_ranks(devices: list[DeviceView], ranks: int, depth: int) -> tuple[list[DeviceView], list[Stage], str]:
+    """Spread a model by tensor and pipeline parallelism."""
+    devices = [devices[index % len(devices)] for index in range(ranks * depth)]
+    groups = [devices[start : start + ranks] for start in range(0, len(devices), ranks)]
+    stages = [_together(group, [1.0] * ranks, 1 / depth) for group in groups]
+    return devices, stages, " × ".join(f"{kind} {ways}" for kind, ways in (("TP", ranks), ("PP", depth)) if ways > 1)
+
+
 def _split(
     shape: ModelShape | None, devices: list[DeviceView], launch: Launch
 ) -> tuple[list[DeviceView], list[Stage], str]:
@@ -187,15 +192,7 @@ def _offload(
         streamed = min(launch.cpu_offload_bytes * len(gpus) / roofline.stored_weight_bytes(shape), 1.0)
         return Offload(min(map(_link_bytes_per_s, gpus)) * len(gpus), streamed_share=streamed)
 
-    layers = expert_layers = 0
-    # A shape from a name alone has no real layers to count.
-    if shape and shape.kv_known:
-        if launch.gpu_layers is not None and launch.gpu_layers >= 0:
-            # The head counts as a layer, and is the first to go to the GPU.
-            layers = min(max(len(shape.layers) + 1 - launch.gpu_layers, 0), len(shape.layers))
-        expert_layers = min(launch.cpu_moe_layers or 0, len(shape.layers)) if shape.experts else 0
-    elif launch.cpu_moe_layers:
-        raise NoCeiling("part of the model is in RAM: give its file with --model")
+    layers, expert_layers = _layers_in_ram(shape, launch)
     share = 0.0 if gpu_share is None or layers or expert_layers else min(max(1 - gpu_share, 0.0), 1.0)
     if not (layers or expert_layers or share):
         return None
@@ -203,6 +200,19 @@ def _offload(
     if host is None or not host.ceiling_bytes_per_s:
         raise NoCeiling("partly in RAM of unknown speed: run phasetop ceiling --measure")
     return Offload(host.ceiling_bytes_per_s, layers, launch.gpu_layers == 0, expert_layers, share)
+
+
+def _layers_in_ram(shape: ModelShape | None, launch: Launch) -> tuple[int, int]:
+    """The whole layers, and those of which only the experts are."""
+    if not (shape and shape.kv_known):  # a shape from a name alone has no real layers to count
+        if launch.cpu_moe_layers:
+            raise NoCeiling("part of the model is in RAM: give its file with --model")
+        return 0, 0
+    layers = 0
+    if launch.gpu_layers is not None and launch.gpu_layers >= 0:
+        # The head counts as a layer, and is the first to go to the GPU.
+        layers = min(max(len(shape.layers) + 1 - launch.gpu_layers, 0), len(shape.layers))
+    return layers, min(launch.cpu_moe_layers or 0, len(shape.layers)) if shape.experts else 0
 
 
 def _link_bytes_per_s(gpu: DeviceView) -> float:

@@ -126,7 +126,7 @@ def test_a_tour_of_the_keys(start, tmp_path):
 
 def test_stray_output_is_painted_over_and_the_mouse_reports_no_motion(start):
     terminal = start("demo", "idle")
-    terminal.press("", then="q quit")
+    terminal.press("?", then="Keys and signs")  # by then Textual has drawn its own first frame
     os.write(terminal.far, b"\x1b[1;1HBroadcast message\r\n")
     terminal.shows("Broadcast message")
     terminal.press("\x0c", then=" phasetop  vLLM")

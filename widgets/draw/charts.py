@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.server import ChartPoint
@@ -14,6 +14,13 @@ from phasetop.widgets.draw.time_axis import TimeAxis
 AXIS = 7
 _ROUND_TOPS = (1, 1.5, 2, 3, 4, 5, 6, 8, 10)
 _GAP, _ZERO = 0, 1  # as levels; a value above zero starts at the next
+
+
+def _levels(values: Sequence[float | None], per_unit: float) -> str:
+    """A character for each column's height. Any value above 0 shows."""
+    return "".join(
+        [chr(_GAP if value is None else _ZERO + (value > 0 and max(round(value * per_unit), 1))) for value in values]
+    )
 
 
 def chart(
@@ -32,9 +39,7 @@ def chart(
     highest = max(filter(None, values), default=0.0)
     top = top if top and highest <= top else _round_up(highest) if highest else None
     per_unit = (len(glyphs.levels) - 1) * height / (top or 1.0)
-    levels = "".join(
-        [chr(_GAP if value is None else _ZERO + (value > 0 and max(round(value * per_unit), 1))) for value in values]
-    )
+    levels = _levels(values, per_unit)
     cursor = None if axis.cursor_s is None else axis.column_of(axis.cursor_s)
     rows = []
     for line in reversed(range(height)):

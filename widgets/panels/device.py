@@ -43,10 +43,7 @@ def device_panel(view: View, width: int, height: int) -> Panel:
     has_charts = len(shown) == 1 and height - len(rows) >= 3
     if has_charts:
         rows = fill(rows, width, len(rows) + (height >= 11))
-        names = ("power", "temp") if shown[0].power_watts is not None else ("busy",)
-        for name, rows_high in zip(names, shares(height - len(rows), len(names)), strict=True):
-            plot = device_chart(view, shown[0], name, width - _CHART_LABEL, rows_high)
-            rows += beside(fill([[(name, "muted")]], _CHART_LABEL, rows_high), plot)
+        rows += _charts(view, shown[0], width, height - len(rows))
     border = SEVERITIES[summary.severity][1] if summary.severity in ("warning", "critical") else "faint"
     name = describe_devices(tuple(shown))
     extent = [(summary.extent, "muted" if border == "faint" else border)] if summary.extent else []
@@ -129,3 +126,12 @@ def _brief(view: View, device: DeviceView, width: int) -> Row:
     ]
     row = joined(width, parts, " ")
     return row if device.age_s is None else dimmed([row])[0]
+
+
+def _charts(view: View, device: DeviceView, width: int, height: int) -> list[Row]:
+    names = ("power", "temp") if device.power_watts is not None else ("busy",)
+    rows: list[Row] = []
+    for name, rows_high in zip(names, shares(height, len(names)), strict=True):
+        plot = device_chart(view, device, name, width - _CHART_LABEL, rows_high)
+        rows += beside(fill([[(name, "muted")]], _CHART_LABEL, rows_high), plot)
+    return rows

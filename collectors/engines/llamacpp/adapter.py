@@ -99,6 +99,11 @@ class LlamaCpp(Adapter):
         if field(props, "is_sleeping") is True:
             raise NotReady("sleeping", _ASLEEP)
 
+    def _begin_on_routers_model(self, name: str, arguments: Any, props: Any) -> None:
+        self._start_run()
+        launch = read_launch(self.engine, [str(each) for each in arguments] if isinstance(arguments, list) else [])
+        self._describe(ServerInfo(self.engine, self.title, model=name, launch=launch), props)
+
     def _follow_router(self, router_props: Any) -> Any:
         listing = self.served(self.get("/models")).json()
         entries = {name: entry for entry in objects(listing, "data") if (name := words(entry, "id"))}
@@ -114,10 +119,7 @@ class LlamaCpp(Adapter):
         self._query = f"?model={quote(name, safe='')}&autoload=false"
         props = self.served(self.get("/props" + self._query)).json()
         if self.info is None or name != watched:
-            self._start_run()
-            arguments = field(entries[name], "status", "args")
-            launch = read_launch(self.engine, [str(each) for each in arguments] if isinstance(arguments, list) else [])
-            self._describe(ServerInfo(self.engine, self.title, model=name, launch=launch), props)
+            self._begin_on_routers_model(name, field(entries[name], "status", "args"), props)
         assert self.info is not None
         self.info = replace(self.info, other_models=tuple(other for other in loaded if other != name))
         return props

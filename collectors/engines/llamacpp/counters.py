@@ -208,11 +208,26 @@ class LiveCounters:
         return self._token_balance.settle(0, 0, idle)
 
     def _count_busy_time(self, elapsed_s: float, totals: Totals, activity: Activity, steps: float) -> float:
-        counts, reported_s = activity.first_token_counts, self._risen(totals, "prompt_s")
+        """Returns the part that was prefill."""
         gaps = (self._risen(totals, "finished_tokens") or 0.0) - len(activity.ended)
         if activity.ended and gaps > 0 and not (self.speculates or activity.ran_throughout):
             self._decode_step_s = (self._risen(totals, "finished_s") or 0.0) / gaps or self._decode_step_s
-        decoding_s = max(steps - len(counts), 0.0) * (self._decode_step_s or 0.0)
+        decoding_s = max(steps - len(activity.first_token_counts), 0.0) * (self._decode_step_s or 0.0)
+        prefill_s = self._prefill_time_s(elapsed_s, totals, activity, decoding_s)
+        decode_s = max(elapsed_s - prefill_s, 0.0)
+        if activity.ran_throughout or (totals.waiting and self._totals.waiting):
+            if steps and not prefill_s:
+                self._decode_step_s = elapsed_s / steps
+        elif self._decode_step_s is not None or not steps:
+            decode_s = min(decode_s, decoding_s)
+        else:
+            decode_s = min(decode_s, self._risen(totals, "finished_s") or decode_s / 2)
+        self._prefill_busy_s += prefill_s
+        self._decode_busy_s += self._busy_excess.less(decode_s)
+        return prefill_s
+
+    def _prefill_time_s(self, elapsed_s: float, totals: Totals, activity: Activity, decoding_s: float) -> float:
+        counts, reported_s = activity.first_token_counts, self._risen(totals, "prompt_s")
         if activity.prefilled_throughout:
             seen_s = elapsed_s
         elif activity.prefilling or (counts and reported_s is None):
@@ -227,17 +242,6 @@ class LiveCounters:
         prefill_s = min(max(seen_s, -self._prefill_lead_s), elapsed_s + self._seemed_idle_s)
         self._seemed_idle_s = 0.0 if activity.started or self._running else self._seemed_idle_s + elapsed_s
         self._prefill_lead_s = max(self._prefill_lead_s + prefill_s, 0.0) if activity.prefilling else 0.0
-
-        decode_s = max(elapsed_s - prefill_s, 0.0)
-        if activity.ran_throughout or (totals.waiting and self._totals.waiting):
-            if steps and not prefill_s:
-                self._decode_step_s = elapsed_s / steps
-        elif self._decode_step_s is not None or not steps:
-            decode_s = min(decode_s, decoding_s)
-        else:
-            decode_s = min(decode_s, self._risen(totals, "finished_s") or decode_s / 2)
-        self._prefill_busy_s += prefill_s
-        self._decode_busy_s += self._busy_excess.less(decode_s)
         return prefill_s
 
     def _count_waits(self, midpoint_s: float, totals: Totals, activity: Activity, unseen: int, step_s: float) -> None:

@@ -62,6 +62,9 @@ class SlotTracker:
         before = self._states.get(state.index)
         return replace(state, task=before.task) if before and state.is_ik and not state.busy else state
 
+    def _came_and_went(self, state: SlotState, before: SlotState | None) -> bool:
+        return not self._first_look and state.task is not None and (before is None or before.task != state.task)
+
     def _follow(self, state: SlotState, elapsed_s: float, activity: Activity) -> Slot:
         before, request = self._states.get(state.index), self._requests.pop(state.index, None)
         if request is not None and request.task != state.task:
@@ -69,8 +72,7 @@ class SlotTracker:
             request = None
         continued = request is not None
         if request is None:
-            unseen = not self._first_look and state.task is not None and (before is None or before.task != state.task)
-            if not (state.busy or unseen):
+            if not (state.busy or self._came_and_went(state, before)):
                 return Slot(state.index, "idle", state.context_limit, state.held)
             request = _Request(state.task, left_over=before.decoded if before else None)
             activity.started += 1

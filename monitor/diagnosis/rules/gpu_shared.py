@@ -27,16 +27,14 @@ def _check(context: RuleContext) -> Outcome:
     if not others:
         return CLEAR
     held = sum(process.memory_bytes or 0 for process in others)
-    info, rival_share = context.snapshot.info, context.history.gpu_busy_while_idle
-    crowded_out = held >= GIB and info is not None and info.gpu_share is not None and info.gpu_share < _ALL_OF_IT
+    rival_share, crowded_out = context.history.gpu_busy_while_idle, held >= GIB and _is_partly_off_gpu(context)
     rival_busy = (rival_share or 0.0) >= _RIVAL_BUSY_SHARE
     if crowded_out or (rival_busy and context.is_slow):
         return _fault(context, others, "warning", rival_share if rival_busy else None, crowded_out)
     if context.is_at_healthy_speed:
         return CLEAR
     # The driver may not say which process is busy, and an idle one must not take the blame for a slow server.
-    saturated = any((gpu.mean_busy_share or 0.0) >= _SATURATED for gpu in context.gpus)
-    if rival_busy or (rival_share is None and saturated and context.is_slow and held):
+    if rival_busy or (rival_share is None and _is_saturated(context) and context.is_slow and held):
         return _fault(context, others, "info", rival_share, crowded_out)
     if rival_share is None:
         return Unseen("another program is on the GPU, and its share shows only while the server is idle")
@@ -47,6 +45,15 @@ def _process_list(context: RuleContext) -> Unseen | None:
     if context.is_at_healthy_speed or all(gpu.processes_read for gpu in context.gpus):
         return None
     return Unseen("the driver does not list the GPU's processes") if context.host else needs.NOT_LOCAL
+
+
+def _is_partly_off_gpu(context: RuleContext) -> bool:
+    info = context.snapshot.info
+    return info is not None and info.gpu_share is not None and info.gpu_share < _ALL_OF_IT
+
+
+def _is_saturated(context: RuleContext) -> bool:
+    return any((gpu.mean_busy_share or 0.0) >= _SATURATED for gpu in context.gpus)
 
 
 def _fault(

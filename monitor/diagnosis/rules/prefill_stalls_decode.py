@@ -31,6 +31,10 @@ def _check(context: RuleContext) -> Outcome:
         return CLEAR
     if stall.step_s is None and stall.gap_s < _PLAINLY_STALLED_S:
         return Unseen("tokens come slowly beside a prompt, and their usual pace is not known yet", suspect=True)
+    return _judge(context, stall)
+
+
+def _judge(context: RuleContext, stall: Stall) -> Outcome:
     times = stall.gap_s / stall.step_s if stall.step_s else math.inf
     lost_s = stall.lost_s / max(stall.long_prompts, 1)
     # Many short prompts in a row are ordinary load, and no setting spreads them further.

@@ -99,11 +99,8 @@ def find_concurrency(samples: Sequence[Sample]) -> Concurrency | None:
     return Concurrency(levels) if levels else None
 
 
-def find_level(streams: int, samples: Sequence[Sample]) -> ConcurrencyLevel | None:
-    runs = [each for each in samples if not each.withheld and len(each.marks) > 1]
-    each_user = spread(each.decode_tokens_per_s for each in runs)
-    if each_user is None:
-        return None
+def _rates_by_streams(runs: Sequence[Sample]) -> dict[int, list[float]]:
+    """The total rate in each stretch of time, by the number of streams that decoded in it."""
     stretches: dict[int, list[float]] = {}
     edges = sorted({each.marks[end][0] for each in runs for end in (0, -1)})
     for start_s, end_s in pairwise(edges):
@@ -111,6 +108,15 @@ def find_level(streams: int, samples: Sequence[Sample]) -> ConcurrencyLevel | No
         tokens = [each.tokens_by(end_s) - each.tokens_by(start_s) for each in decoding]
         if tokens and sum(tokens) >= _LEAST_WINDOW_TOKENS * len(tokens):
             stretches.setdefault(len(decoding), []).append(sum(tokens) / (end_s - start_s))
+    return stretches
+
+
+def find_level(streams: int, samples: Sequence[Sample]) -> ConcurrencyLevel | None:
+    runs = [each for each in samples if not each.withheld and len(each.marks) > 1]
+    each_user = spread(each.decode_tokens_per_s for each in runs)
+    if each_user is None:
+        return None
+    stretches = _rates_by_streams(runs)
     if not stretches:
         return None
     together = max(stretches)
@@ -136,6 +142,20 @@ def find_interference(samples: Sequence[Sample]) -> Interference | None:
     return Interference(rounds, alone_s, len(pairs) - len(rounds)) if rounds else None
 
 
+def _pattern(
+    stalls: Sequence[float], injected: Sample, alone_s: float | None, stream_end_s: float, usual_s: float
+) -> Pattern | None:
+    work_s = min(alone_s or injected.ttft_s, injected.ttft_s)
+    stalled = sum(stalls) > work_s / 4
+    if stream_end_s < injected.marks[0][0] - _STALL_GAPS * usual_s:
+        # With one slot the prompt is not touched until the stream is over, so all of its work comes afterwards.
+        waited = alone_s is not None and injected.ttft_s - alone_s > (stream_end_s - injected.sent_s) / 2
+        return "queued" if waited and not stalled else None
+    if not stalled:
+        return "unaffected"
+    return "blocks" if max(stalls) >= _BLOCKING_SHARE * min(work_s, sum(stalls)) else "chunked"
+
+
 def find_round(stream: Sample, injected: Sample, alone_s: float | None) -> Round | None:
     """None where the stream ended too soon to tell."""
     start_s, end_s, stream_end_s = injected.sent_s, injected.marks[0][0], stream.marks[-1][0]
@@ -146,19 +166,9 @@ def find_round(stream: Sample, injected: Sample, alone_s: float | None) -> Round
     if not usual_s or not during or stream.withheld or end_s <= start_s:
         return None
     stalls = [gap for gap in during if gap > _STALL_GAPS * usual_s]
-    work_s = min(alone_s or injected.ttft_s, injected.ttft_s)
-    stalled = sum(stalls) > work_s / 4
-    pattern: Pattern
-    if stream_end_s < end_s - _STALL_GAPS * usual_s:
-        # With one slot the prompt is not touched until the stream is over, so all of its work comes afterwards.
-        waited = alone_s is not None and injected.ttft_s - alone_s > (stream_end_s - start_s) / 2
-        if stalled or not waited:
-            return None
-        pattern = "queued"
-    elif not stalled:
-        pattern = "unaffected"
-    else:
-        pattern = "blocks" if max(stalls) >= _BLOCKING_SHARE * min(work_s, sum(stalls)) else "chunked"
+    pattern = _pattern(stalls, injected, alone_s, stream_end_s, usual_s)
+    if pattern is None:
+        return None
     watched_until_s = min(end_s, stream_end_s)
     long_stalls = [gap for gap in stalls if gap > max(stalls) / 3]
     return Round(

@@ -99,6 +99,11 @@ def sound_runs(samples: Iterable[Sample]) -> list[Sample]:
     return sound or timed
 
 
+def _draft_acceptance(runs: Sequence[Sample]) -> float | None:
+    drafted = sum(each.timings.drafted_tokens or 0 for each in runs)
+    return sum(each.timings.accepted_tokens or 0 for each in runs) / drafted if drafted else None
+
+
 def find_decode(samples: Sequence[Sample], content: Content) -> Decode | None:
     asked = [each for each in samples if each.tag.content == content]
     runs = sound_runs(asked)
@@ -106,7 +111,6 @@ def find_decode(samples: Sequence[Sample], content: Content) -> Decode | None:
     if speeds is None or worst is None:
         return None
     gaps = [gap for each in runs for gap in each.token_gaps_s()]
-    drafted = sum(each.timings.drafted_tokens or 0 for each in runs)
     return Decode(
         content,
         speeds,
@@ -119,7 +123,7 @@ def find_decode(samples: Sequence[Sample], content: Content) -> Decode | None:
         percentile(gaps, 0.99),
         worst,
         median(tokens_per_burst(each) for each in runs) or 1.0,
-        sum(each.timings.accepted_tokens or 0 for each in runs) / drafted if drafted else None,
+        _draft_acceptance(runs),
         sum(each.decode_tokens_per_s is not None for each in asked) - len(runs),
     )
 

@@ -5,7 +5,7 @@ from phasetop.monitor.probe.results.comparison import measures
 from phasetop.monitor.probe.results.concurrency import Concurrency, Interference
 from phasetop.monitor.probe.results.result import ProbeResult
 from phasetop.monitor.probe.results.sample import Sample
-from phasetop.monitor.probe.results.speeds import Floor, prefill_speed
+from phasetop.monitor.probe.results.speeds import Decode, Floor, Quick, prefill_speed
 from phasetop.monitor.probe.results.sweeps import CacheTrial, PromptSweep
 from phasetop.monitor.probe.text.sections import sections
 
@@ -85,26 +85,44 @@ def _setup(result: ProbeResult) -> Json:
 def _quick(result: ProbeResult) -> Json:
     quick, ceilings = result.quick, result.ceilings
     decode, code = (quick.decode, quick.code_decode) if quick else (None, None)
-    estimated = ["prompt_tokens", "prefill_tokens_per_s"] if quick and not quick.prompt_counted else []
-    estimated += ["decode_tokens_per_s", "output_tokens"] if decode and not decode.counted else []
-    estimated += ["ttft_s", "cached_ttft_s"] if quick and quick.first_token_withheld else []
     shares = {"prefill_utilisation": ceilings.prefill_utilisation, "decode_utilisation": ceilings.decode_utilisation}
     missing = (
         {"prefill_tokens_per_s": quick.prefill_missing, "decode_tokens_per_s": quick.decode_missing} if quick else {}
     )
     return {
+        **_quick_prefill(quick),
+        **_quick_decode(decode),
+        "code_decode_tokens_per_s": code and code.tokens_per_s.median,
+        **shares,
+        "estimated": (_inexact(quick) if quick else []) + [name for name, share in shares.items() if share is not None],
+        "missing": {name: why for name, why in missing.items() if why},
+    }
+
+
+def _inexact(quick: Quick) -> list[str]:
+    names = [] if quick.prompt_counted else ["prompt_tokens", "prefill_tokens_per_s"]
+    names += ["decode_tokens_per_s", "output_tokens"] if quick.decode and not quick.decode.counted else []
+    return names + (["ttft_s", "cached_ttft_s"] if quick.first_token_withheld else [])
+
+
+def _quick_prefill(quick: Quick | None) -> Json:
+    return {
         "prompt_tokens": quick and quick.prompt_tokens,
-        "output_tokens": decode and decode.output_tokens,
         "ttft_s": quick and quick.ttft_s.median,
         "first_answer_s": quick and median(quick.first_answer_s),
         "cached_ttft_s": quick and median(quick.cached_ttft_s),
         "cached_tokens": quick and quick.cached_tokens,
         "cold_cached_tokens": quick and quick.cold_cached_tokens,
         "prefill_tokens_per_s": quick and median(quick.prefill_tokens_per_s),
+        "server_prefill_tokens_per_s": quick and median(quick.server_prefill_tokens_per_s),
+    }
+
+
+def _quick_decode(decode: Decode | None) -> Json:
+    return {
+        "output_tokens": decode and decode.output_tokens,
         "decode_tokens_per_s": decode and decode.tokens_per_s.median,
         "decode_counts": decode and ("tokens" if decode.counted else "chunks"),
-        "code_decode_tokens_per_s": code and code.tokens_per_s.median,
-        "server_prefill_tokens_per_s": quick and median(quick.server_prefill_tokens_per_s),
         "server_decode_tokens_per_s": decode and median(decode.server_tokens_per_s),
         "itl_p50_s": decode and decode.itl_p50_s,
         "itl_p95_s": decode and decode.itl_p95_s,
@@ -113,9 +131,6 @@ def _quick(result: ProbeResult) -> Json:
         "worst_gap_s": decode and decode.worst_gap_s.high,
         "tokens_per_burst": decode and decode.tokens_per_burst,
         "draft_acceptance": decode and decode.draft_acceptance,
-        **shares,
-        "estimated": estimated + [name for name, share in shares.items() if share is not None],
-        "missing": {name: why for name, why in missing.items() if why},
     }
 
 

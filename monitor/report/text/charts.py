@@ -73,11 +73,7 @@ def chart(
         parts.append(f'<path class="rule critical" d="M{_LEFT} {y(value)}H{_RIGHT}"/>')
         parts.append(f'<text x="{_LEFT + 4}" y="{y(value) + 12}">{escape(text)}</text>')
     for line in lines:
-        stretches = groupby(line.points, key=lambda point: point[1] is not None)
-        runs = [[(x(at), y(value or 0.0)) for at, value in run] for known, run in stretches if known]
-        if len(runs) > _MOST_STROKES and not axis.dotted:
-            runs = [[point] for run in runs for point in run]
-        parts += (part for run in runs for part in _stroke(run, line.role, axis.dotted))
+        parts += _strokes(line, axis.dotted, x, y)
     keys = "".join(f'<span class="key {line.role}">{escape(line.label)}</span>' for line in lines if len(lines) > 1)
     return (
         f"<figure><figcaption>{escape(title)}{keys}</figcaption>"
@@ -111,3 +107,12 @@ def _stroke(points: Sequence[tuple[float, float]], role: str, dotted: bool) -> I
         yield f'<path class="line {role}" d="{path}"/>'
     if dotted or len(points) == 1:
         yield from (f'<circle class="{role}" cx="{x}" cy="{y}" r="{3.5 if dotted else 2}"/>' for x, y in points)
+
+
+def _strokes(line: Line, dotted: bool, x: Callable[[float], float], y: Callable[[float], float]) -> list[str]:
+    """A gap in the values breaks the line."""
+    stretches = groupby(line.points, key=lambda point: point[1] is not None)
+    runs = [[(x(at), y(value or 0.0)) for at, value in run] for known, run in stretches if known]
+    if len(runs) > _MOST_STROKES and not dotted:
+        runs = [[point] for run in runs for point in run]
+    return [part for run in runs for part in _stroke(run, line.role, dotted)]

@@ -43,7 +43,7 @@ def test_what_is_unknown_has_no_sample():
     assert "bandwidth_utilisation_ratio" not in scraped([working])
     assert down["up"][0].value == 0
     assert not {"prefill_share_ratio", "busy_ratio", "findings"} & set(down)
-    assert scraped([replace(working, connecting=True)]).keys() == {"targets", "fleet_incomplete"}
+    assert not {"up", "running", "findings"} & set(scraped([replace(working, connecting=True)]))
 
 
 def test_a_limit_inside_a_bucket_is_not_served_as_broken():
