@@ -173,6 +173,7 @@ class TargetAnalysis:
             probing=self._probing,
             connecting=reading is None,
             restarts=self._engine.restarts,
+            is_several_servers=self._engine.is_several_servers,
             restarted_s=self._engine.restarted_s,
             total=self._engine.total(),
             shape=self._model.shape,

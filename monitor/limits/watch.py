@@ -55,6 +55,7 @@ class _Track:
     measured_s: float | None = None  # how long it has had a value
     blind_s: float = 0.0
     missing: str | None = None
+    distrust: str | None = None  # why its values, however many, show nothing about the whole
     is_broken: bool = False
     first_breach: Breach | None = None  # the first that was decided, else the first
     worst: tuple[float | Bucket, bool, float] | None = None  # the value, whether it is an estimate, and when
@@ -66,6 +67,7 @@ class LimitWatch:
     on_change: Callable[[LimitResult], None] | None = None  # when one breaks, and when it passes again
     _tracks: dict[tuple[Limit, str], _Track] = field(default_factory=dict)
     _settled: list[LimitResult] = field(default_factory=list)
+    _distrusted: dict[str, str] = field(default_factory=dict)  # the targets that proved to be several servers, and why
 
     @property
     def broken(self) -> bool:
@@ -74,6 +76,7 @@ class LimitWatch:
 
     def check(self, snapshots: Sequence[Snapshot], unix_time_s: float = 0.0) -> tuple[Breach, ...]:
         """Call once for each tick. Gives what is broken now, the certain ones first."""
+        self._distrusted |= {each.name: each.message or "" for each in snapshots if each.is_several_servers}
         live = [limit for limit in self.limits if not limit.is_overall and limit.measure not in (UNCHECKED, WORSE)]
         breaches = [self._follow(limit, snapshot, unix_time_s) for limit in live for snapshot in snapshots]
         return tuple(sorted(filter(None, breaches), key=lambda breach: not breach.decided))
@@ -82,8 +85,8 @@ class LimitWatch:
         """Call once for each target, at the end."""
         for limit in (limit for limit in self.limits if limit.is_overall and limit.measure.over):
             value = limit.measure.over(figures) if limit.measure.over else None
-            if value is None:
-                self.note_unchecked(limit.text, target, _NO_SUCH_FIGURE)
+            if value is None or target in self._distrusted:
+                self.note_unchecked(limit.text, target, self._distrusted.get(target, _NO_SUCH_FIGURE))
                 continue
             holds, text = limit.holds(value), value_text(limit, value, limit.measure.name in estimated)
             result: Result = "undecided" if holds is None else "broken" if holds else "passed"
@@ -103,7 +106,7 @@ class LimitWatch:
     def note_lost_part(self) -> None:
         """Part of the recording cannot be read, so no limit has passed over all of it."""
         for track in self._tracks.values():
-            track.blind_s, track.missing = _LONGEST_BLIND_S + 1, "part of the recording is damaged."
+            track.distrust = "part of the recording is damaged."
 
     def note(self, result: LimitResult) -> None:
         self._settled.append(result)
@@ -123,6 +126,7 @@ class LimitWatch:
         step_s = 0.0 if track.time_s is None else snapshot.time_s - track.time_s
         step_s = min(step_s, _LONGEST_STEP * track.step_s) if track.step_s else step_s
         track.time_s, track.step_s = snapshot.time_s, max(step_s, (track.step_s or 0.0) / 2)
+        track.distrust = self._distrusted.get(snapshot.name, track.distrust)
         value, breach = limit.measure.read(snapshot), None
         if value is None:
             _note_no_value(track, limit, snapshot, step_s)
@@ -177,7 +181,9 @@ def _result(limit: Limit, name: str, track: _Track) -> LimitResult:
         result = replace(result, worst=value, worst_text=value_text(limit, value, is_rough), worst_unix_s=unix_s)
     if breach := track.first_breach:
         return replace(result, result="broken" if breach.decided else "undecided", message=breach.text)
-    if track.measured_s is None:
+    if track.distrust:
+        why = f"was not checked throughout{_on(name)}: {track.distrust}"
+    elif track.measured_s is None:
         why = f"was never checked{_on(name)}: {track.missing or _NO_SUCH_FIGURE}"
     elif not _has_lasted(track.measured_s, limit):
         why = f"needs longer than the {numbers.duration(track.measured_s)} in which it could be checked{_on(name)}."

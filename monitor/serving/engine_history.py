@@ -52,6 +52,7 @@ class EngineHistory:
         self.restarted_s: float | None = None
         self.revised_from_s = 0.0
         self.idle = False
+        self.is_several_servers = False
 
     @property
     def latest_poll(self) -> Poll | None:
@@ -76,7 +77,8 @@ class EngineHistory:
         if reading.replicas and self._is_partial(reading):
             reading = replace(reading, status="no_metrics", message=_PARTIAL, replicas=())
         self._take(reading)
-        if reading.status == "ok" and self._jumps.show_several_servers(reading.time_s):
+        self.is_several_servers = reading.status == "ok" and self._jumps.show_several_servers(reading.time_s)
+        if self.is_several_servers:
             return replace(reading, status="no_metrics", message=_SEVERAL)
         return reading
 

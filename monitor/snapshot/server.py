@@ -161,6 +161,7 @@ class Snapshot:
     in_long_batch: bool = False
     prefilling: bool = False
     restarts: int = 0  # of the server, or of its model, since phasetop attached
+    is_several_servers: bool = False  # they take turns behind the URL, so no figure is that of all the traffic
     restarted_s: float | None = None  # the time of the latest
     running: float | None = None
     waiting: float | None = None

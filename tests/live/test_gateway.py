@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from functools import partial
 
 import pytest
 
@@ -125,10 +126,18 @@ def test_a_dead_server_behind_a_live_gateway(nginx):
     assert "the server behind it" in message
 
 
-@pytest.mark.parametrize("earlier_requests", [(0, 0), (3, 500)])
+def with_start_time(server, start):
+    return f"{server.metrics()}\nprocess_start_time_seconds {start}\n"
+
+
+@pytest.mark.parametrize("earlier_requests", [(500, 500), (3, 500)])
 def test_round_robin_under_run_is_named_and_passes_no_limit(vllm, nginx, earlier_requests):
     with Vllm().served() as other:
         vllm.requests, other.requests = earlier_requests
+        is_level = vllm.requests == other.requests
+        if is_level:  # level counters never fall, so only the start times tell the two apart
+            for start, each in enumerate((vllm, other), 1):
+                each.routes["/metrics"] = partial(with_start_time, each, start)
         pool = "".join(f"server {each.url.removeprefix('http://')};" for each in (vllm, other))
         url = nginx("location / { proxy_pass http://pool; }", f"upstream pool {{ {pool} }}")
         load = "import sys, time, urllib.request as web\nfor _ in range(60): web.urlopen(sys.argv[1]); time.sleep(0.07)"
@@ -139,4 +148,5 @@ def test_round_robin_under_run_is_named_and_passes_no_limit(vllm, nginx, earlier
 
     assert "several servers" in done.stdout
     assert "several servers" in done.stderr
-    assert (done.returncode, json.loads(done.stdout)["total"]["restarts"]) == (1, 0)
+    # The first change of the start time cannot be told from a restart.
+    assert (done.returncode, json.loads(done.stdout)["total"]["restarts"]) == (1, int(is_level))

@@ -2,6 +2,8 @@
 
 import pytest
 
+from phasetop.monitor.limits.parse import parse_limit
+from phasetop.monitor.limits.watch import LimitWatch
 from tests.collectors.engines import test_llamacpp
 from tests.collectors.engines.test_vllm import scrape, vllm
 from tests.servers import Watched, exposition, models
@@ -99,3 +101,13 @@ def test_a_server_that_turns_into_a_web_page_is_lost_and_one_that_never_had_figu
     ticks = watch(lambda second: "<html>" if second > 9 else made(100 * second))
     assert [each.is_lost for each in ticks[9:11]] == [False, True]
     assert not Watched({"/v1/models": models("someone")}).tick().is_lost
+
+
+@pytest.mark.parametrize("has_start_time", [True, False])
+def test_servers_that_take_turns_pass_no_limit(has_start_time):
+    ticks = watch(lambda second: made(AGED * (1 + second % 2) + 100 * second, has_start_time and 1 + second % 2))
+    limits = LimitWatch([parse_limit("down"), parse_limit("decode_tokens_per_s > 5000 overall")])
+    for tick in ticks:
+        limits.check([tick])
+    limits.check_overall(ticks[-1].name, ticks[-1].total, frozenset())
+    assert [(each.result, "several servers" in each.message) for each in limits.results()] == [("unchecked", True)] * 2
