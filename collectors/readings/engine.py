@@ -132,6 +132,7 @@ class Quirks:
     histograms_start_late: bool = False  # each is absent until its first observation
     steps_may_repeat: bool = False  # each API server may count the same step
     side_effect: str | None = None  # what watching does to the server, and how to avoid it
+    misses_last_tokens: bool = False  # those that a request makes after the last poll that saw it
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,7 @@ def with_requests(engine: Snapshot, requests: RequestFigures, quirks: Quirks) ->
     lacking = _lacking(engine, requests, quirks)
     improvable = quirks.estimated & {"ttft_mean_s", "cache_hit_rate"}
     names = lacking | _improved(improvable, engine.total, requests.total)
-    total = _filled(engine.total, requests.total, names)
+    total = _filled(engine.total, requests.total, names | _undercounted(engine.total, requests.total, quirks))
     snapshot = replace(engine, requests=requests.view, total=total, from_requests=frozenset(names))
     if requests.now is None or engine.status in ("down", "unauthorized"):
         return snapshot
@@ -104,6 +104,11 @@ def _improved(names: Collection[str], engine: Figures, ours: Figures) -> set[str
     return {
         name for name in names if _value(name, ours) is not None and (covers_enough or _value(name, engine) is None)
     }
+
+
+def _undercounted(engine: Figures, ours: Figures, quirks: Quirks) -> set[str]:
+    is_short = quirks.misses_last_tokens and (ours.generated_tokens or 0.0) > (engine.generated_tokens or 0.0)
+    return {"decode_tokens_per_s"} if is_short else set()
 
 
 def _filled(engine: Figures, ours: Figures, names: Collection[str]) -> Figures:

@@ -171,8 +171,9 @@ def test_ollama_keeps_its_runner_and_its_expiry(ollama):
         before = state()
         watch.take(8)
         assert state() == before
-    assert (busy["engine"], busy["model"], busy["now"]["decode_tokens_per_s"]) == ("ollama", "smol:latest", None)
-    assert "0.30" in busy["missing"]["decode_tokens_per_s"]
+    assert (busy["engine"], busy["model"]) == ("ollama", "smol:latest")
+    # Ollama counts no tokens, so a speed can only have come from the sockets.
+    assert "decode_tokens_per_s" in busy["missing" if busy["now"]["decode_tokens_per_s"] is None else "from_requests"]
 
 
 def test_ollamas_figures_come_from_its_llama_server_child(tmp_path):

@@ -201,7 +201,12 @@ class LlamaCpp(Adapter):
         if not self._pool.is_certain:
             estimated.add("kv_occupancy")
         side_effect = None if self._totals.cached_tokens is None else _ZEROES_GAUGES
-        return Quirks(tuple(missing.items()), frozenset(estimated), side_effect=side_effect)
+        return Quirks(
+            tuple(missing.items()),
+            frozenset(estimated),
+            side_effect=side_effect,
+            misses_last_tokens=not self._has_metrics,
+        )
 
 
 def _build(props: Any) -> str | None:
