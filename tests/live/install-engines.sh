@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: install-engines.sh DIR
-# Puts llama.cpp and Ollama from conda-forge in DIR, with SmolLM2-135M for both, and Debian's Prometheus. About 3 GB.
+# Puts llama.cpp and Ollama from conda-forge in DIR, with SmolLM2-135M for both, and Debian's Prometheus and nginx.
+# About 3 GB.
 set -euo pipefail
 mkdir -p "${1:?usage: install-engines.sh DIR}" && cd "$1"
 [ -f installed ] && exit 0
@@ -12,13 +13,13 @@ fi
 micromamba create --yes --quiet --prefix "$PWD/llama" --channel conda-forge 'llama.cpp=9222=cpu*'
 micromamba create --yes --quiet --prefix "$PWD/ollama" --channel conda-forge 'ollama=0.24.0=cpu*'
 
-# Unpacked, not installed: that needs no root and starts no service. Without apt, the one on the PATH is used.
+# Unpacked, not installed: that needs no root and starts no service. Without apt, those on the PATH are used.
 if command -v apt-get >/dev/null; then
   mkdir -p apt/lists/partial apt/cache
   apt=(apt-get -qq -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt/cache" -o "APT::Sandbox::User=$(id -un)")
   "${apt[@]}" update
-  (cd apt && "${apt[@]}" download prometheus)
-  dpkg-deb --extract apt/prometheus_*.deb prometheus
+  (cd apt && "${apt[@]}" download prometheus nginx)
+  for package in apt/*.deb; do dpkg-deb --extract "$package" debian; done
   rm -r apt
 fi
 

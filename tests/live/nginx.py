@@ -2,12 +2,11 @@
 
 import base64
 import hashlib
-import shutil
 
-import pytest
 import trustme
 
 from bench.engines import free_port, start
+from tests.live.programs import program
 
 _CONFIG = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
@@ -24,11 +23,11 @@ http {{
 
 def start_nginx(folder, inside, outside=""):
     """`inside` is the body of its one server. It speaks HTTPS if that names a certificate."""
-    program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin") or pytest.skip("nginx is not installed")
     port, ready_port, ssl = free_port(), free_port(), "ssl" * ("ssl_certificate" in inside)
     config = folder / "nginx.conf"
     config.write_text(_CONFIG.format(port=port, ready_port=ready_port, ssl=ssl, inside=inside, outside=outside))
-    server = start([program, "-p", folder, "-c", config, "-e", "stderr"], ready_port, "/", folder / "nginx.log")
+    command = [program("nginx"), "-p", folder, "-c", config, "-e", "stderr"]
+    server = start(command, ready_port, "/", folder / "nginx.log")
     server.url = f"{'https' if ssl else 'http'}://127.0.0.1:{port}"
     return server
 

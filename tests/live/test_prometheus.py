@@ -4,7 +4,6 @@ Each test waits for the state that it expects, so a busy machine only makes it s
 """
 
 import json
-import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -12,18 +11,14 @@ from urllib.parse import urlencode
 
 import pytest
 
-from bench.engines import ENGINES, free_port, start
+from bench.engines import free_port, start
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.demo.server import DemoServer
 from tests.cli.processes import PATIENCE_S, Vllm, fetch, finished, first_line, started
+from tests.live.programs import program
 
 pytestmark = pytest.mark.live
 ODD = 'a "b" (c.d) \\ é'  # as a job, a label and a model, it tries every kind of quoting on the way
-
-
-def program(name):
-    found = shutil.which(name, path=ENGINES / "prometheus/usr/bin") or shutil.which(name)
-    return found or pytest.fail(f"{name} is neither among the test engines nor on the PATH. Install Prometheus.")
 
 
 @pytest.fixture
