@@ -14,7 +14,9 @@ pytestmark = [pytest.mark.live, pytest.mark.skipif(sys.platform != "linux", reas
 
 
 def three_clients(url, model):
-    return lambda: run_clients(url, model, [[Ask(60, pause_s=0.3 * turn)] for turn in range(3)])
+    """The first reply is long, so that the other two wait through several ticks even on a fast machine."""
+    clients = [[Ask(tokens, pause_s=0.3 * turn)] for turn, tokens in enumerate((300, 100, 100))]
+    return lambda: run_clients(url, model, clients)
 
 
 def test_llama_server_without_metrics_gets_a_row_for_each_request_and_a_speed(llama_server):
