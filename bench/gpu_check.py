@@ -19,6 +19,7 @@ from statistics import fmean, median
 from typing import Any
 
 import pynvml
+from msgspec import to_builtins
 
 from phasetop.collectors.hardware.nvidia import NvidiaSource
 from phasetop.collectors.hardware.nvml_calls import Calls, GpuGone
@@ -223,7 +224,7 @@ def check_own_process(memory: Phase) -> Check:
 
 
 def without_identifiers(sample: Sample) -> dict[str, object]:
-    record = asdict(sample)
+    record = to_builtins(sample)
     del record["reading"]["key"], record["reading"]["processes"]
     return record
 

@@ -1,6 +1,6 @@
 """How long a forward pass takes, from the bytes that it reads and the arithmetic that it does."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.demo.settings import Card, EngineSettings, Model
 
@@ -8,8 +8,7 @@ from phasetop.demo.settings import Card, EngineSettings, Model
 _MEMORY_BOUND_CLOCK_SHARE = 0.8
 
 
-@dataclass(frozen=True, slots=True)
-class Work:
+class Work(Struct, frozen=True):
     """The contents of one step."""
 
     decode_tokens: int = 0  # drafts included
@@ -20,16 +19,14 @@ class Work:
     emits: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class StepTime:
+class StepTime(Struct, frozen=True):
     total_s: float
     memory_s: float
     compute_s: float
     link_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class Coefficients:
+class Coefficients(Struct, frozen=True):
     """The exact speed of a lone request at full clock, without jitter, speculation or offload."""
 
     ttft_fixed_s: float

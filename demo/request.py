@@ -1,14 +1,14 @@
 """One request on its way through the engine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from zlib import crc32
+
+from msgspec import Struct, field
 
 from phasetop.demo.settings import BLOCK_TOKENS
 
 
-@dataclass(slots=True, eq=False)
-class Request:
+class Request(Struct, eq=False):
     """Its reply is settled beforehand; the engine decides only when each token appears."""
 
     arrived_s: float

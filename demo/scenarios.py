@@ -1,7 +1,8 @@
 """Server settings and traffic. Whatever goes wrong in a scenario follows from these alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.demo.settings import Card, EngineSettings, Model
 from phasetop.demo.traffic import Users
@@ -9,8 +10,7 @@ from phasetop.demo.traffic import Users
 DEFAULT_SCENARIO = "healthy"
 
 
-@dataclass(frozen=True, slots=True)
-class Scenario:
+class Scenario(Struct, frozen=True):
     description: str
     traffic: tuple[Users, ...] = ()
     engine: EngineSettings = field(default_factory=EngineSettings)

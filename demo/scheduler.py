@@ -1,9 +1,10 @@
 """Continuous batching as vLLM does it: running requests first, then waiting ones, within a budget of tokens."""
 
 from collections import deque
-from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from phasetop.demo.cost import Work
 from phasetop.demo.kv_pool import KvPool
@@ -18,8 +19,7 @@ class Output(NamedTuple):
     gap_s: float | None  # since the request's previous output; None for its first
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(Struct):
     turns: list[tuple[Request, int]] = field(default_factory=list)  # each with the tokens that it computes
     admitted: list[Request] = field(default_factory=list)  # for the first time
     preemptions: int = 0

@@ -1,14 +1,13 @@
 """What a simulated server is made of: a model, a card, and the flags that it was started with."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.collectors.readings.process import Launch
 
 BLOCK_TOKENS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class Model:
+class Model(Struct, frozen=True):
     """A dense transformer with grouped attention and a gated feed-forward block. The defaults are Llama 3.1 8B."""
 
     name: str = "meta-llama/Llama-3.1-8B-Instruct"
@@ -48,8 +47,7 @@ class Model:
         return 4 * self.layers * self.heads * self.head_width
 
 
-@dataclass(frozen=True, slots=True)
-class Card:
+class Card(Struct, frozen=True):
     """A GPU in its case. The defaults are a well-cooled RTX 4090."""
 
     name: str = "NVIDIA GeForce RTX 4090"
@@ -70,8 +68,7 @@ class Card:
     slowdown_c: float = 84.0
 
 
-@dataclass(frozen=True, slots=True)
-class EngineSettings:
+class EngineSettings(Struct, frozen=True):
     slots: int = 64
     step_token_budget: int = 2048
     long_prefill_tokens: int | None = None  # the most that one prompt may take of a step's budget

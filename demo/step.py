@@ -1,14 +1,13 @@
 """What the engine has done: one forward pass, and one finished request."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.demo.cost import Work
 from phasetop.demo.request import Request
 from phasetop.demo.scheduler import Batch
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True):
     """One forward pass."""
 
     batch: Batch
@@ -20,8 +19,7 @@ class Step:
     flops: float
 
 
-@dataclass(frozen=True, slots=True)
-class FinishedRequest:
+class FinishedRequest(Struct, frozen=True):
     arrived_s: float
     queue_s: float  # until it was first scheduled
     prefill_s: float

@@ -1,16 +1,16 @@
 """Background users. Each waits for a reply before asking again, so even a slow server's queue has an end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from random import Random
+
+from msgspec import Struct
 
 from phasetop.demo.request import Request, new_request
 
 _STAMP_TOKENS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Users:
+class Users(Struct, frozen=True):
     """People, or agents, with the same habits. A pair is the least and the most."""
 
     count: int

@@ -1,7 +1,6 @@
 """The analyses of all the targets, which may come and go. A live session and a replay both go through it."""
 
-from dataclasses import replace
-
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.pipeline import Event, TargetAnalysis, TargetLeft, TargetSetup
 from phasetop.monitor.serving.fleet import comparisons
 from phasetop.monitor.snapshot.server import Snapshot

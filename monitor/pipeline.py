@@ -1,10 +1,11 @@
 """Everything read about one target goes in; snapshots come out."""
 
-from dataclasses import dataclass, field, replace
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.readings.hardware import DeviceSpec, HardwareReading
 from phasetop.collectors.readings.model import ModelShape
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import RequestReading
 from phasetop.monitor.diagnosis.diagnoser import Diagnoser
 from phasetop.monitor.formats import numbers
@@ -25,8 +26,7 @@ _LONGEST_REPLY_S = 5.5  # a request times out a little sooner; until then a serv
 _LONGEST_HARDWARE_WINDOW_S = 60.0  # each tick goes through all its readings
 
 
-@dataclass(frozen=True, slots=True)
-class TargetSetup:
+class TargetSetup(Struct, frozen=True):
     """What the user said about a target."""
 
     url: str
@@ -38,15 +38,13 @@ class TargetSetup:
     lag_s: float = 0.0  # how long a reading may take to reach phasetop, as it does through Prometheus
 
 
-@dataclass(frozen=True, slots=True)
-class ModelReading:
+class ModelReading(Struct, frozen=True):
     shape: ModelShape | None = None
     problem: str | None = None
     device: DeviceSpec | None = None  # the accelerator that the server names, from the device table
 
 
-@dataclass(frozen=True, slots=True)
-class SourceStarted:
+class SourceStarted(Struct, frozen=True):
     """A hardware source is about to be read for the first time."""
 
     time_s: float
@@ -54,23 +52,20 @@ class SourceStarted:
     remote: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class ProbeEvent:
+class ProbeEvent(Struct, frozen=True):
     time_s: float
     running: bool
     speeds: ProbeSpeeds | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Marker:
+class Marker(Struct, frozen=True):
     """A moment that the user named."""
 
     time_s: float
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class TargetLeft:
+class TargetLeft(Struct, frozen=True):
     """The target was taken out of its fleet, as when it is scaled away. It has no snapshot from then on."""
 
     time_s: float

@@ -1,11 +1,11 @@
 """The characters that charts and bars are drawn with, for terminals of three abilities."""
 
 import unicodedata
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Glyphs:
+class Glyphs(Struct, frozen=True):
     levels: str  # a chart's cell, from empty to full
     bar: str  # half a cell and a whole one
     track: str

@@ -1,14 +1,14 @@
 """Colours by role. Prefill and decode keep theirs everywhere."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 ROLES = tuple("background text muted faint accent prefill decode queue cache bandwidth device ok warn bad".split())
 DEFAULT = "default"  # the terminal's own colour
 
 
-@dataclass(frozen=True, slots=True)
-class Theme:
+class Theme(Struct, frozen=True):
     name: str
     colours: Mapping[str, str]  # by role: "#rrggbb", the name of one of the terminal's 16, or DEFAULT
     shades: bool = True  # whether charts fade towards their base

@@ -6,9 +6,11 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.limits.watch import Breach, LimitWatch
@@ -28,8 +30,7 @@ _SPEEDS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 _SHORTEST_FRAME_S = 0.25
 
 
-@dataclass(frozen=True, slots=True)
-class Update:
+class Update(Struct, frozen=True):
     snapshots: tuple[Snapshot, ...] = ()
     paused: bool = False
     position: str | None = None  # how far back it is paused, or where a replay is

@@ -1,13 +1,13 @@
 """The keys that are not a page's own. The bindings, the footer, the help page and the manual follow from this table."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 _STEP_TICKS, _LEAP_TICKS = 5, 60
 
 
-@dataclass(frozen=True, slots=True)
-class Key:
+class Key(Struct, frozen=True):
     shown: str
     actions: dict[str, str]  # by Textual's names of the keys: a method of the app, less `action_`
     help: str

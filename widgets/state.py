@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from phasetop.monitor.serving.fleet import replica_rows
 from phasetop.monitor.serving.timeline import LENGTH
@@ -27,16 +29,14 @@ _WHOLE_SERVER_ONLY = dict.fromkeys(
 )
 
 
-@dataclass(slots=True)
-class Prompt:
+class Prompt(Struct):
     """A line at the bottom that takes the keys."""
 
     purpose: Literal["marker", "search", "quit"]
     text: str = ""
 
 
-@dataclass(slots=True)
-class State:
+class State(Struct):
     glyphs: Glyphs = UNICODE
     interval_s: float = 1.0
     update: Update | None = None

@@ -5,7 +5,6 @@ import json
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from phasetop.cli.options.settings import Settings, UsageError, checked, number_between
 from phasetop.collectors.hardware.ram_speed import MeasureError, measure_and_remember, remembered_speed
@@ -14,6 +13,7 @@ from phasetop.collectors.hardware.table import TABLE_SOURCE, UnknownDevice, find
 from phasetop.collectors.models.locate import ModelError, find_shapes
 from phasetop.collectors.readings.model import ModelHints, ModelShape
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.hardware.history import HardwareHistory, Placement
 from phasetop.monitor.roofline.ceiling import MAX_CONTEXT_TOKENS, find_ceiling

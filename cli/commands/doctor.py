@@ -5,7 +5,6 @@ import contextlib
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from importlib.metadata import version
 
 from phasetop.cli.commands.doctor_load import OwnLoad
@@ -15,6 +14,7 @@ from phasetop.cli.options.settings import NoServer, Settings, UsageError
 from phasetop.cli.wiring.proxy import announce_proxy, let_requests_finish
 from phasetop.cli.wiring.recording import add_record_arguments, recording
 from phasetop.cli.wiring.session import open_session
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.diagnosis.summary import DiagnosisSummary
 from phasetop.monitor.live.session import Session
 from phasetop.monitor.output.doctor import Report, plain_report, report_json

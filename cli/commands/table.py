@@ -5,9 +5,10 @@ Each command has a module of its name with `add_arguments` and `run`, imported o
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Literal
+
+from msgspec import Struct, field
 
 from phasetop.cli.options.parser import Parser
 from phasetop.cli.options.settings import OPTIONS
@@ -29,8 +30,7 @@ _WATCHING = tuple(name for name in OPTIONS if name not in ("theme", "no_mouse", 
 _ROOFLINE = ("model", "quant", "kv_type", "device", "bandwidth", "gpu", "local", "ascii")
 
 
-@dataclass(frozen=True, slots=True)
-class Command:
+class Command(Struct, frozen=True):
     summary: str
     examples: tuple[str, ...]
     usual_flags: str = ""  # those that `--help` lists, with spaces between

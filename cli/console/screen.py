@@ -7,13 +7,14 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
 from rich.console import Console
 
 from phasetop.cli.console.output import can_show_unicode
 from phasetop.cli.options.config import config_folder
 from phasetop.cli.options.settings import Settings, UsageError
+from phasetop.collectors.readings.records import replace
 from phasetop.themes.glyphs import ASCII, CONSOLE, UNICODE, Glyphs
 from phasetop.themes.loading import ThemeError, load_themes
 from phasetop.themes.palettes import NO_COLOUR, Theme
@@ -27,8 +28,7 @@ _ENTER_SCREEN, _LEAVE_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 _SIXTEEN_COLOURS = ("linux", "screen", "ansi", "vt100", "vt220")
 
 
-@dataclass(frozen=True, slots=True)
-class Appearance:
+class Appearance(Struct, frozen=True):
     themes: list[Theme]
     glyphs: Glyphs
     notice: str

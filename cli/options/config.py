@@ -6,9 +6,10 @@ import itertools
 import os
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from phasetop.cli.options.settings import OPTIONS, Settings, UsageError, parse_setting
 from phasetop.collectors.plain_text import plain_text
@@ -27,14 +28,12 @@ _FOLDED_KEY = re.compile(r" ((?:api|prometheus)[_-]key)\b", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
 
 
-@dataclass(frozen=True, slots=True)
-class NamedTarget:
+class NamedTarget(Struct, frozen=True):
     url: str
     settings: Settings
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
+class Config(Struct, frozen=True):
     settings: Settings = field(default_factory=Settings)
     targets: Mapping[str, NamedTarget] = field(default_factory=dict)
     limits: tuple[str, ...] = ()
@@ -106,8 +105,7 @@ def _name_of(text: str) -> str:
     return re.sub(r".*:.*@", "", text).partition("?")[0]
 
 
-@dataclass(frozen=True, slots=True)
-class _File:
+class _File(Struct, frozen=True):
     """What the values in a config file refer to."""
 
     folder: Path

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from phasetop.collectors.discovery.table import ENGINE_NAMES
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.secrets import keep_secret
@@ -129,8 +131,7 @@ def _existing_file(text: str) -> str:
     return str(Path(text).expanduser())
 
 
-@dataclass(frozen=True, slots=True)
-class Option:
+class Option(Struct, frozen=True):
     parse: Callable[[str], object]  # raises ValueError with what it expected
     metavar: str | None  # None for a switch
     help: str

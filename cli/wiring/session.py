@@ -6,7 +6,8 @@ import functools
 import gc
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.cli.options.config import Config
 from phasetop.cli.options.settings import NoServer, Settings, UsageError
@@ -63,8 +64,7 @@ def _require_one(targets: list[Target], why_empty: Callable[[], str]) -> None:
         raise UsageError(f"There are several servers. Name one of: {', '.join(each.setup.name for each in targets)}.")
 
 
-@dataclass(frozen=True, slots=True)
-class Attached:
+class Attached(Struct, frozen=True):
     session: Session
 
     @property

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.collectors.completions.dialects import Body, RequestOptions, dialect_of
 from phasetop.collectors.completions.errors import error_text, name_error
@@ -20,8 +21,7 @@ _SURPLUS_CHUNKS = 2048  # past the limit that was asked for, from a server that 
 KeepReading = Callable[[Sequence[Arrival]], bool]
 
 
-@dataclass(frozen=True, slots=True)
-class _Attempt:
+class _Attempt(Struct, frozen=True):
     reading: StreamReading
     status: int = 200
     complaint: str = ""

@@ -1,12 +1,14 @@
 """How each engine is asked to generate and to count tokens, and how to tell that asking would load a model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
 
 from phasetop.collectors.discovery.model_lists import entries_of, generators, is_loaded, ollama_generates
 from phasetop.collectors.discovery.table import kind_of
 from phasetop.collectors.readings.engine import ServerInfo
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.stream import Question
 from phasetop.collectors.transport.http import Endpoint
 from phasetop.collectors.transport.json_fields import field, objects, whole, words
@@ -16,8 +18,7 @@ _MOST_MODELS_EXAMINED = 16
 _USAGE = {"include_usage": True}
 
 
-@dataclass(frozen=True, slots=True)
-class RequestOptions:
+class RequestOptions(Struct, frozen=True):
     """One way to word a request. A server that rejects it is tried with a plainer one."""
 
     chat: bool = True
@@ -26,8 +27,7 @@ class RequestOptions:
     renamed_limit: bool = False  # `max_completion_tokens` and no temperature, as hosted reasoning models insist
 
 
-@dataclass(frozen=True, slots=True)
-class LoadState:
+class LoadState(Struct, frozen=True):
     loaded: bool
     context_limit: int | None = None
 

@@ -1,10 +1,10 @@
 """Reads a streamed reply: OpenAI-style server-sent events, or Ollama's one JSON object a line."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 from phasetop.collectors.completions.errors import QUOTE_CHARS, name_error
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.stream import Arrival, Failure, ServerTimings, StreamReading
 from phasetop.collectors.transport.http import parse_json
 from phasetop.collectors.transport.json_fields import amount, field, objects, whole, words

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from phasetop.collectors.discovery.flags import Flags
 from phasetop.collectors.discovery.table import BY_NAME, KINDS, Kind
@@ -14,11 +16,13 @@ _INTERPRETER_FLAGS_WITH_VALUE = ("-X", "-W")
 _WORDS_READ = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Program:
+class Program(Struct, frozen=True):
     kind: Kind
     default_ports: tuple[int, ...]
     script: str  # as the command line names it
+
+
+_UNKNOWN = Launch()
 
 
 def program_of(argv: Sequence[str]) -> Program | None:
@@ -68,6 +72,8 @@ def read_launch(
 def merged_launch(told: Launch | None, seen: Launch | None) -> Launch:
     """What the server says of itself, completed from its command line."""
     if told is None or seen is None:
-        return told or seen or Launch()
-    unknown = [each.name for each in fields(Launch) if getattr(told, each.name) is each.default]
-    return replace(told, **{name: getattr(seen, name) for name in unknown})
+        return told or seen or _UNKNOWN
+    if told == _UNKNOWN:
+        return seen
+    choices = zip(astuple(told), astuple(seen), astuple(_UNKNOWN), strict=True)
+    return Launch(*(fallback if value is default else value for value, fallback, default in choices))

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.collectors.plain_text import plain_text
 
@@ -75,8 +76,7 @@ def _decimal(text: str) -> float | None:
     return float(text) if re.fullmatch(r"\d{1,9}(\.\d*)?", text) else None
 
 
-@dataclass(frozen=True, slots=True)
-class Setting:
+class Setting(Struct, frozen=True):
     """A flag that bears on speed. No other flag is read, so a key on the command line goes nowhere."""
 
     spellings: str  # apart by spaces. `Launch.flags` shows the first

@@ -3,10 +3,10 @@
 import re
 import socket
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from msgspec import Struct
 
 from phasetop.collectors.discovery.visibility import visible
 
@@ -15,8 +15,7 @@ _LISTENING = re.compile(r"^ *\d+: (\w+):(\w{4}) \S+ 0A \S+ \S+ \S+ +(\d+)", re.M
 Ports = dict[int, str]  # each with the address that it is bound to
 
 
-@dataclass(frozen=True, slots=True)
-class Listener:
+class Listener(Struct, frozen=True):
     host: str
     port: int
     uid: int

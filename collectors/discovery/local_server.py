@@ -2,9 +2,9 @@
 
 import functools
 import math
-from dataclasses import dataclass
 
 import psutil
+from msgspec import Struct
 
 from phasetop.collectors import clock
 from phasetop.collectors.discovery.processes import EngineProcess, ProcessList, engine_processes
@@ -20,8 +20,7 @@ _SAME_POLL_S = 0.2
 _LEAST_WORK_S = 0.025  # one tick of the kernel's CPU clock, 10 ms, is no evidence of work
 
 
-@dataclass(frozen=True, slots=True)
-class Child:
+class Child(Struct, frozen=True):
     """A server that another has started."""
 
     engine: EngineProcess

@@ -4,10 +4,10 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from msgspec import Struct
 
 from phasetop.collectors.discovery.command_line import Program, program_of, read_launch
 from phasetop.collectors.discovery.flags import Flags
@@ -34,8 +34,7 @@ _FIRST_USER_PORT = 1024
 _FIRST_EPHEMERAL_PORT = 32768  # from here on, a port was more likely picked by the kernel than by a person
 
 
-@dataclass(frozen=True, slots=True)
-class EngineProcess:
+class EngineProcess(Struct, frozen=True):
     pid: int
     kind: Kind
     port: int | None  # in its own network namespace

@@ -3,9 +3,9 @@
 import re
 import socket
 import threading
-from dataclasses import dataclass
 
 import psutil
+from msgspec import Struct
 
 from phasetop.collectors import clock
 from phasetop.collectors.discovery.listeners import held_ports, listeners_near, user_of
@@ -21,8 +21,7 @@ _FORWARDERS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
+class Found(Struct, frozen=True):
     process: psutil.Process
     port: int | None  # in its own network namespace
     engine: EngineProcess | None = None  # None for a program that is not in the table

@@ -1,15 +1,16 @@
 """The table of servers. A new kind of server is its adapter's file, its advice, and one row here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from phasetop.collectors.discovery import engine_flags
 from phasetop.collectors.discovery.flags import Setting, name, switch
 from phasetop.collectors.readings.engine import ServerInfo
+from phasetop.collectors.readings.records import replace
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Kind:
+class Kind(Struct, frozen=True, eq=False):
     """One kind of server. Several flags or names in one string are apart by spaces; capitals mean the environment."""
 
     name: str  # `ServerInfo.flavour`, where it differs from `engine`

@@ -3,12 +3,14 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
+
+from msgspec import Struct, field
 
 from phasetop.collectors.discovery.local_server import LocalServer
 from phasetop.collectors.engines.side_route import SideRoute
 from phasetop.collectors.readings.engine import EngineReading, Quirks, ServerInfo, Status
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import ExpositionReader, NotMetrics, Scrape
 from phasetop.collectors.transport.http import TIMEOUT_S, Endpoint, Reply
 from phasetop.collectors.transport.json_fields import objects, whole, words
@@ -38,8 +40,7 @@ class NotReady(Exception):
         self.status: Status = status
 
 
-@dataclass(frozen=True, slots=True)
-class Connection:
+class Connection(Struct, frozen=True):
     endpoint: Endpoint
     served_model: str | None = None
     local: LocalServer = field(default_factory=LocalServer)

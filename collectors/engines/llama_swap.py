@@ -1,7 +1,6 @@
 """llama-swap. A GET under `/upstream` swaps a model in and `/unload` unloads, so only its two lists are asked for."""
 
 import contextlib
-from dataclasses import replace
 from typing import Any
 
 from phasetop.collectors.discovery.local_server import Child
@@ -11,6 +10,7 @@ from phasetop.collectors.engines.catalog import NOTHING_LOADED, busy_models, by_
 from phasetop.collectors.engines.managers import ChildReader
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
 from phasetop.collectors.readings.process import Runner
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.address import AddressError, parse_address
 from phasetop.collectors.transport.json_fields import objects, words
 

@@ -1,10 +1,9 @@
 """LMDeploy. Its names look like vLLM's, but `iteration_tokens_total` counts outputs and not steps."""
 
-from dataclasses import replace
-
 from phasetop.collectors.engines.adapter import Connection
 from phasetop.collectors.engines.vllm_like import MetricNames, VllmLike, less
 from phasetop.collectors.readings.engine import Counters, Quirks, Replica
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import Scrape
 
 _PROMPT, _ENDED_PROMPTS = "prompt_tokens_total", "request_prompt_tokens_sum"

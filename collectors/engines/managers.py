@@ -1,12 +1,11 @@
 """What Ollama and llama-swap share: each starts a server per model, which can be read directly on the same machine."""
 
-from dataclasses import replace
-
 from phasetop.collectors.discovery.local_server import Child
 from phasetop.collectors.discovery.table import GENERIC
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
 from phasetop.collectors.engines.detect import adapter_of
 from phasetop.collectors.readings.engine import EngineReading
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.http import TransportError
 
 

@@ -1,8 +1,9 @@
 """Ollama. It has no metrics: the figures come from its runner, which from 0.30 on is a llama-server."""
 
 import re
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
 
 from phasetop.collectors.discovery.local_server import Child
 from phasetop.collectors.discovery.model_lists import ollama_generates
@@ -13,6 +14,7 @@ from phasetop.collectors.engines.managers import ChildReader
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import EngineReading, Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.process import Runner
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.json_fields import field, objects, whole, words
 
 _REMOTE = "Ollama's API has no live figures. Run phasetop on its machine, use --proxy, or run `phasetop probe`."
@@ -25,8 +27,7 @@ _MOST_LOADED = 32
 _ARRAY_KEYS = ("attention.head_count_kv", "attention.sliding_window_pattern", "attention.recurrent_layers")
 
 
-@dataclass(frozen=True, slots=True)
-class _Card:
+class _Card(Struct, frozen=True):
     """What `/api/show` says of a model."""
 
     digest: str | None

@@ -1,6 +1,5 @@
 """Any other OpenAI-compatible server: it has a model and can be probed, and exposes nothing live."""
 
-from dataclasses import replace
 from typing import Any
 
 from phasetop.collectors.discovery.model_lists import Entries, entries_of, generators, is_loaded, kind_of_list
@@ -8,6 +7,7 @@ from phasetop.collectors.engines.adapter import Adapter, NotReady, all_missing
 from phasetop.collectors.engines.catalog import NOTHING_LOADED, by_interest
 from phasetop.collectors.engines.detect import Replaced
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.json_fields import field, whole, words
 
 _NO_FIGURES = "This server exposes no live figures. Measure its speed with `phasetop probe`, or use --proxy."

@@ -3,7 +3,6 @@
 Those that load any model that a request names give `model_path` only for a model that is known to be in memory.
 """
 
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from phasetop.collectors.discovery.model_lists import entries_of
@@ -12,6 +11,7 @@ from phasetop.collectors.engines.catalog import NOTHING_LOADED
 from phasetop.collectors.engines.detect import Replaced
 from phasetop.collectors.engines.openai import OpenAi
 from phasetop.collectors.readings.engine import ServerInfo
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.json_fields import whole, words
 
 _METHOD_NOT_ALLOWED = 405

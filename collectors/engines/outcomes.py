@@ -1,7 +1,8 @@
 """How requests ended, from an engine's count of its HTTP replies."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.collectors.transport.exposition import Labels, Scrape
 
@@ -9,8 +10,7 @@ from phasetop.collectors.transport.exposition import Labels, Scrape
 _GENERATION_ROUTE = re.compile(r"/(completions|responses|messages|generate|invocations|chat|transcriptions)$")
 
 
-@dataclass(frozen=True, slots=True)
-class Replies:
+class Replies(Struct, frozen=True):
     """On the routes that generate, by class of status."""
 
     successful: float

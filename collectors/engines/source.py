@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 from phasetop.collectors.discovery.command_line import merged_launch
 from phasetop.collectors.discovery.local_server import LocalServer
@@ -11,6 +10,7 @@ from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
 from phasetop.collectors.engines.detect import Replaced, adapter_of, detect
 from phasetop.collectors.readings.engine import Counters, EngineReading, ServerInfo, Status
 from phasetop.collectors.readings.process import ServerProcess
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.http import Endpoint, ReplyTimeout, TransportError
 from phasetop.collectors.transport.reply import CertificateRefused
 

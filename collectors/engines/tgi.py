@@ -1,7 +1,6 @@
 """Text Generation Inference. `/`, `/health` and `/ping` all call the shards, so none is asked for."""
 
 import math
-from dataclasses import replace
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, NotReady
 from phasetop.collectors.readings.engine import (
@@ -13,6 +12,7 @@ from phasetop.collectors.readings.engine import (
     Replica,
     ServerInfo,
 )
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import ExpositionReader, Scrape
 from phasetop.collectors.transport.json_fields import whole, words
 

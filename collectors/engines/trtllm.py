@@ -1,11 +1,10 @@
 """TensorRT-LLM. Its `/metrics` is a queue that reading drains, so only `/prometheus/metrics` is asked for."""
 
-from dataclasses import replace
-
 from phasetop.collectors.engines.vllm_like import MetricNames, VllmLike, label_number, less
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Counters, Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import Scrape
 
 _PROMPT = "prompt_tokens_total"

@@ -1,6 +1,6 @@
 """vLLM from 0.6 on, and the servers that export its metrics under another prefix or none: Ray Serve, Aphrodite, NIM."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
 
 from phasetop.collectors.engines.adapter import Connection
 from phasetop.collectors.engines.outcomes import replies_of
@@ -8,6 +8,7 @@ from phasetop.collectors.engines.vllm_like import START_TIME, MetricNames, VllmL
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Counters, EngineReading, Quirks, Replica, ServerInfo, WaitReason
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import Labels, Scrape
 
 _PROMPT = "prompt_tokens_total"
@@ -22,8 +23,7 @@ _FINISHED_PARENTS = "request_params_n_count"  # a request for n choices finishes
 _WAITING_BY_REASON, _LORA = "num_requests_waiting_by_reason", "lora_requests_info"
 
 
-@dataclass(slots=True)
-class _PromptSplit:
+class _PromptSplit(Struct):
     """Cached prompt tokens before 0.16, which has no counter for them.
 
     Hits cannot simply be subtracted: they move at admission and the prompt at its first token, they are in blocks up

@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import ClassVar
+
+from msgspec import Struct
 
 from phasetop.collectors.engines.adapter import Adapter, Connection, all_missing
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Counters, EngineReading, Latencies, Quirks, Replica, ServerInfo
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import ExpositionReader, Labels, Scrape
 from phasetop.collectors.transport.json_fields import words
 
@@ -17,8 +19,7 @@ MAX_REPLICAS = 1024
 Names = Mapping[str, tuple[str, ...]]  # our field: the engine's names for it, newest first, without the prefix
 
 
-@dataclass(frozen=True, slots=True)
-class MetricNames:
+class MetricNames(Struct, frozen=True):
     prefix: str  # a pattern
     gauges: Names  # fields of Replica
     counters: Names  # fields of Counters

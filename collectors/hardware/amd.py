@@ -1,7 +1,6 @@
 """One AMD card or APU, from amdgpu's files in sysfs."""
 
 import re
-from dataclasses import replace
 from functools import cached_property
 
 from phasetop.collectors.hardware.amd_metrics import RESIDENCY_REASONS, GpuMetrics, parse_gpu_metrics
@@ -10,6 +9,7 @@ from phasetop.collectors.hardware.hwmon import Hwmon
 from phasetop.collectors.hardware.kernel_files import read_bytes, read_int, read_text
 from phasetop.collectors.hardware.pci_card import PciCard
 from phasetop.collectors.readings.hardware import DeviceReading, PcieLink
+from phasetop.collectors.readings.records import replace
 
 _CLOCK_LEVEL = re.compile(r"(\d{1,6})mhz", re.IGNORECASE)
 _LINK_LEVEL = re.compile(r"([\d.]+)GT/s, x(\d{1,2})(.*)")

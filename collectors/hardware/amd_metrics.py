@@ -1,7 +1,8 @@
 """The throttle state in amdgpu's binary `gpu_metrics` file. Everything else in it is also in plain files."""
 
 import struct
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 _HEADER = struct.Struct("<HBB")  # size, format, content
 # Only these versions have flags that mean the same on every chip.
@@ -26,8 +27,7 @@ RESIDENCY_REASONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class GpuMetrics:
+class GpuMetrics(Struct, frozen=True):
     is_apu: bool = False
     reasons: frozenset[str] | None = None
     residency: dict[str, float | None] = field(default_factory=dict)  # counters that rise while a limit is in force

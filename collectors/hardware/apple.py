@@ -4,13 +4,13 @@ import math
 import re
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from phasetop.collectors.hardware.kernel_files import to_int
 from phasetop.collectors.hardware.table import TABLE_SOURCE, row_for_name
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading
+from phasetop.collectors.readings.records import replace
 
 _EVERY_S = 4.0  # starting a process costs far more than reading a file
 _TIMEOUT_S = 2.0

@@ -1,13 +1,13 @@
 """The limits that a process's control group, or one above it, puts on its CPU time and memory."""
 
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
 
 from phasetop.collectors.hardware.kernel_files import read_int, read_pairs, read_text, to_int
 
 
-@dataclass(frozen=True, slots=True)
-class CpuQuota:
+class CpuQuota(Struct, frozen=True):
     cores: float
     folder: Path
 

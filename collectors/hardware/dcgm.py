@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.collectors.hardware.counters import Rates, difference, scaled, time_shares
 from phasetop.collectors.hardware.kernel_files import to_int
@@ -54,8 +55,7 @@ _WANTED = frozenset(f"DCGM_FI_{name}" for _, _, names in _FIELDS.values() for na
 Values = dict[str, float]
 
 
-@dataclass(slots=True)
-class _Gpu:
+class _Gpu(Struct):
     labels: Mapping[str, str]
     values: Values = field(default_factory=dict)
     instances: dict[int, tuple[str, Values]] = field(default_factory=dict)  # MIG id: its profile and its own values

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from phasetop.collectors.hardware.intel import IntelCard
 from phasetop.collectors.hardware.kernel_files import list_folder
 from phasetop.collectors.hardware.pci_card import PciCard
 from phasetop.collectors.readings.hardware import DeviceProcess, DeviceReading, HardwareReading
+from phasetop.collectors.readings.records import replace
 
 _READERS: dict[str, type[AmdCard | IntelCard]] = {"1002": AmdCard, "8086": IntelCard}
 _CLIENTS_EVERY_S = 5.0

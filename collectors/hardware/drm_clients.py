@@ -3,8 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from phasetop.collectors.hardware.kernel_files import list_folder, read_pairs
 
@@ -13,14 +14,12 @@ _SHIFTS = {None: 0, "KiB": 10, "MiB": 20, "GiB": 30}
 _OWN_REGIONS, _SYSTEM_REGIONS = ("vram", "vram0", "local0"), ("gtt", "system0")  # amdgpu, xe, i915
 
 
-@dataclass(frozen=True, slots=True)
-class Holding:
+class Holding(Struct, frozen=True):
     own_bytes: int | None  # in the card's memory
     system_bytes: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class Client:
+class Client(Struct, frozen=True):
     by_slot: dict[str, Holding]
     uses_rocm: bool  # whose allocations fdinfo may leave out
     complete: bool  # older kernels do not say which card a descriptor is for

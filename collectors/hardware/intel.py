@@ -1,6 +1,5 @@
 """One Intel GPU, from the xe or i915 driver's files in sysfs. Neither gives utilisation or memory in use there."""
 
-from dataclasses import replace
 from functools import cached_property
 
 from phasetop.collectors.hardware.counters import Rates, scaled
@@ -8,6 +7,7 @@ from phasetop.collectors.hardware.hwmon import Hwmon
 from phasetop.collectors.hardware.kernel_files import read_int
 from phasetop.collectors.hardware.pci_card import PciCard
 from phasetop.collectors.readings.hardware import DeviceReading
+from phasetop.collectors.readings.records import replace
 
 _INTEGRATED_SLOT = "0000:00:02.0"
 _XE = ("device/tile0/gt0/freq0/{}_freq", "device/tile0/gt0/freq0/throttle/reason_{}", "rp0")

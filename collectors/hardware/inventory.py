@@ -3,8 +3,9 @@
 import contextlib
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from phasetop.collectors.hardware.kernel_files import list_folder, read_text
 from phasetop.collectors.plain_text import plain_text
@@ -19,8 +20,7 @@ _NAME_IT = "Give --device NAME if the model runs on it, and its ceiling is then 
 _RELOAD = "See what nvidia-smi says. After a kernel update, reinstall the driver for this kernel, and reboot."
 
 
-@dataclass(frozen=True, slots=True)
-class NvidiaSlot:
+class NvidiaSlot(Struct, frozen=True):
     """An NVIDIA card on the PCI bus, as Linux lists it. Reading these files does not wake it."""
 
     folder: Path

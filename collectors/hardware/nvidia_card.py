@@ -1,10 +1,10 @@
 """Everything that NVML says about one card."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import psutil
+from msgspec import Struct
 
 from phasetop.collectors.hardware.counters import Rates, difference, scaled, time_shares
 from phasetop.collectors.hardware.nvidia_gpm import DramMeter
@@ -30,8 +30,7 @@ _LEAST_HBM_BUS_BITS = 1024
 _NO_REASONS = "this GPU's driver does not report it"
 
 
-@dataclass(frozen=True, slots=True)
-class _Memory:
+class _Memory(Struct, frozen=True):
     used_bytes: int | None = None
     total_bytes: int | None = None
     is_shared: bool = False

@@ -1,16 +1,17 @@
 """What sysfs says about any graphics card, whoever made it."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from phasetop.collectors.hardware.kernel_files import read_pairs, read_text
 from phasetop.collectors.hardware.table import TABLE_SOURCE, row_for_pci
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.hardware import DeviceReading
+from phasetop.collectors.readings.records import replace
 
 
-@dataclass(frozen=True, slots=True)
-class PciCard:
+class PciCard(Struct, frozen=True):
     folder: Path  # /sys/class/drm/cardN
     pci_id: str  # vendor:device
     slot: str

@@ -6,13 +6,15 @@ Where one name has several rows, the first in `devices.csv` is what people usual
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cache
 from importlib.resources import files
 
+from msgspec import Struct
+
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.hardware import DeviceSpec
+from phasetop.collectors.readings.records import replace
 
 TABLE_SOURCE = "device table"
 
@@ -48,8 +50,7 @@ class UnknownDevice(Exception):
     """The name is not in the table."""
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(Struct, frozen=True):
     spec: DeviceSpec
     product: str  # the name without its variant
     shared_memory: bool

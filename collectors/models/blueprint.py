@@ -1,11 +1,13 @@
 """What every source reduces a model to, before precision and KV type are settled."""
 
-from dataclasses import dataclass, replace
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from phasetop.collectors.models.error import ModelError
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.model import Attention, Layer, ModelShape
+from phasetop.collectors.readings.records import replace
 
 MAX_PARAMETERS = 1e14
 
@@ -18,8 +20,7 @@ class Role(Enum):
     PRECISE = auto()  # routers, norms, biases and convolutions: always read, and left alone by quantisers
 
 
-@dataclass(frozen=True, slots=True)
-class Weight:
+class Weight(Struct, frozen=True):
     name: str
     role: Role
     layer: int  # weights outside the layers that every step reads are counted with the first
@@ -30,8 +31,7 @@ class Weight:
         return replace(self, size_bytes=self.parameters * bits / 8)
 
 
-@dataclass(frozen=True, slots=True)
-class Blueprint:
+class Blueprint(Struct, frozen=True):
     name: str
     source: str
     weights: tuple[Weight, ...]

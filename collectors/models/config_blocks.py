@@ -1,12 +1,12 @@
 """The matrices and the cache of each kind of block, from a config.json's sizes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from phasetop.collectors.models.blueprint import Role, grouped_attention, latent_attention
 from phasetop.collectors.models.fields import Fields
 from phasetop.collectors.readings.model import Attention
+from phasetop.collectors.readings.records import replace
 
 WIDTH = ("hidden_size", "n_embd", "d_model", "n_embed", "dim")
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")

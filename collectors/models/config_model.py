@@ -1,7 +1,6 @@
 """A model from the sizes in its config.json, by the rules of its architecture."""
 
 import re
-from dataclasses import replace
 
 from phasetop.collectors.models import config_blocks as blocks
 from phasetop.collectors.models.blueprint import Blueprint, Role, Weight
@@ -13,6 +12,7 @@ from phasetop.collectors.models.config_searched import is_searched, searched_lay
 from phasetop.collectors.models.fields import Fields
 from phasetop.collectors.models.formats import kv_element_bytes
 from phasetop.collectors.readings.model import Layer
+from phasetop.collectors.readings.records import replace
 
 _VOCABULARY = ("vocab_size", "padded_vocab_size")
 _CONTEXT = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len")

@@ -1,12 +1,12 @@
 """The precision of each matrix, from a checkpoint's `quantization_config`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from phasetop.collectors.models.blueprint import Blueprint, Role, Weight
 from phasetop.collectors.models.fields import Fields
 from phasetop.collectors.models.formats import find_format, grouped_bits
 from phasetop.collectors.models.module_list import ModuleList, bare_name, enclosing_names
+from phasetop.collectors.readings.records import replace
 
 MAX_GROUPS = 16
 BitsOf = Callable[[Weight], float | None]  # None leaves a matrix at 16 bits

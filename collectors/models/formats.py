@@ -1,9 +1,11 @@
 """How many bits each way of storing weights and KV takes."""
 
 import re
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
 
 from phasetop.collectors.models.blueprint import Blueprint, Role
+from phasetop.collectors.readings.records import replace
 
 # ggml's tensor types: id, name, elements in a block, bytes in a block.
 _GGML_TYPES = (
@@ -20,8 +22,7 @@ GGML_NAMES = {number: name for number, name, _, _ in _GGML_TYPES}
 GGML_BITS = {name: 8 * size / elements for _, name, elements, size in _GGML_TYPES}
 
 
-@dataclass(frozen=True, slots=True)
-class Format:
+class Format(Struct, frozen=True):
     """Bits for each weight, scales included."""
 
     label: str

@@ -4,9 +4,10 @@ import math
 import re
 import struct
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
+
+from msgspec import Struct
 
 from phasetop.collectors.models.error import ModelError
 from phasetop.collectors.models.fields import MAX_LAYERS
@@ -27,16 +28,14 @@ _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Tensor:
+class Tensor(Struct, frozen=True):
     name: str
     dimensions: tuple[int, ...]
     type_name: str
     size_bytes: float
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
+class Header(Struct, frozen=True):
     values: dict[str, object]  # long strings and arrays are None
     tensors: tuple[Tensor, ...]
     complete: bool = True  # the file is long enough to hold the weights that it lists

@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from phasetop.collectors.models.blueprint import Blueprint, Role, Weight, grouped_attention, latent_attention
@@ -12,6 +11,7 @@ from phasetop.collectors.models.fields import Fields
 from phasetop.collectors.models.files import shown
 from phasetop.collectors.models.gguf_header import Header, Tensor, read_header
 from phasetop.collectors.readings.model import Attention, Layer
+from phasetop.collectors.readings.records import replace
 
 # llama.cpp fixes these in code and often leaves them out of the file: every so-manyth layer is full attention.
 FULL_LAYER_PERIOD = {

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -11,6 +10,7 @@ from phasetop.collectors.models.blueprint import Blueprint
 from phasetop.collectors.models.config_model import from_config
 from phasetop.collectors.models.fields import Fields
 from phasetop.collectors.models.names import words
+from phasetop.collectors.readings.records import replace
 
 # The table's short columns, under their config.json names.
 COLUMNS = (

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from phasetop.collectors.models.ollama_store import pulled_file
 from phasetop.collectors.models.precision import same_size, with_kv_type, with_weight_format
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.model import ModelHints, ModelShape
+from phasetop.collectors.readings.records import replace
 
 __all__ = ["ModelError", "find_shape", "find_shapes"]
 

@@ -1,11 +1,11 @@
 """What a model's name alone says: its size, its active share and its format."""
 
 import re
-from dataclasses import replace
 
 from phasetop.collectors.models.blueprint import Blueprint, Role, Weight
 from phasetop.collectors.models.formats import FORMATS, Format, find_format
 from phasetop.collectors.readings.model import Layer
+from phasetop.collectors.readings.records import replace
 
 _UNITS = {"m": 1e6, "b": 1e9, "t": 1e12}
 _SIZE = re.compile(r"(?:(\d{1,3})x|([ae]))?(\d{1,4}(?:\.\d{1,3})?)([mbt])")

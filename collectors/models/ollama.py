@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 from phasetop.collectors.models.blueprint import MAX_PARAMETERS, Blueprint
 from phasetop.collectors.models.fields import MAX_SIZE, Fields
@@ -11,6 +10,7 @@ from phasetop.collectors.models.gguf_header import MAX_RANK, MAX_TENSORS, Header
 from phasetop.collectors.models.gguf_model import from_header
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.model import ModelHints
+from phasetop.collectors.readings.records import replace
 
 ORIGIN = "Ollama's description of the model"
 

@@ -1,13 +1,12 @@
 """Settle a model's weight and KV formats from its source, the server and the user."""
 
-from dataclasses import replace
-
 from phasetop.collectors.models.blueprint import Blueprint
 from phasetop.collectors.models.error import ModelError
 from phasetop.collectors.models.formats import FORMATS, Format, find_format, kv_element_bytes, scaled_to, stored_as
 from phasetop.collectors.models.names import format_in_name
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.model import ModelHints, ModelShape
+from phasetop.collectors.readings.records import replace
 
 _UNSET = ("", "auto", "none")
 

@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from phasetop.collectors.models.blueprint import Blueprint, Role, Weight
 from phasetop.collectors.models.error import ModelError
 from phasetop.collectors.models.fields import Fields
 from phasetop.collectors.models.files import open_file, read_json, read_json_object, shown
+from phasetop.collectors.readings.records import replace
 
 INDEX = "model.safetensors.index.json"
 MAX_FILES = 1024

@@ -5,9 +5,10 @@ import math
 import re
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
+
+from msgspec import Struct
 
 from phasetop.collectors.transport.http import Endpoint, TransportError, parse_json
 from phasetop.collectors.transport.json_fields import amount, field, words
@@ -19,8 +20,7 @@ _LABEL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 Labels = Mapping[str, str]
 
 
-@dataclass(frozen=True, slots=True)
-class Series:
+class Series(Struct, frozen=True):
     labels: Labels
     samples: tuple[tuple[float, float], ...]  # Unix time and value; never empty
 

@@ -5,9 +5,10 @@ import math
 import re
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
+
+from msgspec import Struct
 
 from phasetop.collectors.discovery.table import BY_METRIC_PREFIX
 from phasetop.collectors.prometheus.api import Labels, QueryApi, selector
@@ -29,8 +30,7 @@ _CLOCK_JUMP_S = 2.0
 Identity = frozenset[tuple[str, str]]  # all the labels of a target's `up`
 
 
-@dataclass(frozen=True, slots=True)
-class ScrapedEngine:
+class ScrapedEngine(Struct, frozen=True):
     labels: Labels
     name: str
     place: str  # its instance, with its job where several jobs scrape that
@@ -38,8 +38,7 @@ class ScrapedEngine:
     interval_s: float  # between its scrapes
 
 
-@dataclass(frozen=True, slots=True)
-class LastScrape:
+class LastScrape(Struct, frozen=True):
     unix_time_s: float  # by Prometheus's clock
     time_s: float  # the same moment by ours
     succeeded: bool

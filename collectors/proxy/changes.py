@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.proxy.prompts import BLOCK, Part, Prompt
@@ -14,8 +15,7 @@ _SAME_SIZE = 0.2
 _EXCERPT = 60  # characters on each side
 
 
-@dataclass(slots=True)
-class Seen:
+class Seen(Struct):
     """An earlier request. The last two are filled in from its reply."""
 
     id: int
@@ -25,8 +25,7 @@ class Seen:
     prompt_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
+class Match(Struct, frozen=True):
     """With the earlier prompt that is most like it. Amounts are characters."""
 
     earlier: Seen

@@ -7,11 +7,11 @@ import asyncio
 import contextlib
 import json
 import ssl
-from dataclasses import dataclass, field
 from typing import cast
 from urllib.parse import urlsplit
 
 import h11
+from msgspec import Struct, field
 
 from phasetop.collectors.proxy.events import Ending, RelaySetup
 from phasetop.collectors.proxy.tap import Copy, Tap
@@ -23,8 +23,7 @@ _IDLE_TIMEOUT_S = 600.0  # of a connection with no request under way
 _LINGER_S = 2.0  # after a refusal: closing on unread bytes would reset the connection, and lose the message
 
 
-@dataclass(slots=True)
-class Shared:
+class Shared(Struct):
     """What all connections of the relay have in common."""
 
     setup: RelaySetup

@@ -1,7 +1,6 @@
 """One request through the proxy, from the relay's events to its record."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 from phasetop.collectors.plain_text import plain_text
@@ -10,6 +9,7 @@ from phasetop.collectors.proxy.costs import TOKENS_PER_WORD, MissJudge, truncate
 from phasetop.collectors.proxy.events import Ending
 from phasetop.collectors.proxy.prompts import read_prompt
 from phasetop.collectors.proxy.replies import ReplyReader, Tally
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import Outcome, Request
 
 _FAILURES: dict[Ending, str] = {

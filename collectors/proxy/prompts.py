@@ -5,8 +5,9 @@ import json
 import re
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
+
+from phasetop.collectors.readings.records import Private
 
 BLOCK = 64  # characters: a change is placed to within this
 _DIGEST = 8
@@ -21,13 +22,12 @@ _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,3}|\w+|[^\w\s]+")
 _THOUGHT = re.compile(r"\A.*</think>", re.DOTALL)  # many templates drop it from earlier turns
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(Private, frozen=True):
     at: str  # as the request names it: messages[N], tools[N], system, input[N] or prompt
     role: str | None
     length: int
-    blocks: bytes = field(repr=False)  # one hash for each block of its text
-    text: str | None = field(default=None, repr=False)  # only under --show-text
+    blocks: bytes  # one hash for each block of its text
+    text: str | None = None  # only under --show-text
 
     def same_as(self, other: "Part") -> bool:
         return self.role == other.role and self.blocks == other.blocks
@@ -41,11 +41,10 @@ class Part:
         return min(next(differing, min(len(ours), len(theirs))) * BLOCK, self.length, other.length)
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(Private, frozen=True):
     parts: tuple[Part, ...]
     length: int  # characters
-    pieces: frozenset[bytes] = field(repr=False)
+    pieces: frozenset[bytes]
     words: int  # in what every template renders. A tokenizer makes at least about as many tokens
 
 

@@ -2,8 +2,9 @@
 
 import json
 import zlib
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from phasetop.collectors.proxy.events import LARGEST_READ_BYTES
 from phasetop.collectors.transport.json_fields import amount, field, objects, whole
@@ -15,8 +16,7 @@ _ANY_ZLIB_HEADER = 47  # gzip or deflate
 _NANOSECOND, _MILLISECOND = 1e-9, 1e-3
 
 
-@dataclass(slots=True)
-class Tally:
+class Tally(Struct):
     chunks: int = 0  # that held text, reasoning or part of a tool call
     first_s: float | None = None
     last_s: float | None = None

@@ -1,7 +1,8 @@
 """One look at an inference server, in the same terms whatever its engine. What it does not expose is None."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.process import Launch, ServerProcess
 
@@ -13,8 +14,7 @@ Status = Literal["ok", "loading", "sleeping", "stale", "down", "unauthorized", "
 WaitReason = Literal["kv_reserved", "lora", "deferred"]
 
 
-@dataclass(frozen=True, slots=True)
-class Histogram:
+class Histogram(Struct, frozen=True):
     """Observations since the server started. With no edges, only their mean is known."""
 
     sum: float
@@ -23,8 +23,7 @@ class Histogram:
     cumulative: tuple[float, ...] = ()  # observations at or under each edge
 
 
-@dataclass(frozen=True, slots=True)
-class Counters:
+class Counters(Struct, frozen=True):
     """Totals that only grow, until the server restarts."""
 
     generated_tokens: float | None = None
@@ -51,8 +50,7 @@ class Counters:
     unfinished_replies: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Latencies:
+class Latencies(Struct, frozen=True):
     """Distributions since the server started. Times are per request, so concurrent requests overlap."""
 
     ttft: Histogram | None = None
@@ -64,8 +62,7 @@ class Latencies:
     step_tokens: Histogram | None = None  # a step's output tokens, plus the prompts that it finished
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(Struct, frozen=True):
     """One place in the batch of an engine that has a fixed number of them."""
 
     index: int
@@ -77,8 +74,7 @@ class Slot:
     tokens_per_s: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Replica:
+class Replica(Struct, frozen=True):
     """One scheduler with its own batch and KV pool. Data parallelism puts several behind one URL."""
 
     name: str = ""
@@ -98,8 +94,7 @@ class Replica:
     report_age_s: float | None = None  # since the scheduler last reported. A live one does so at least when idle
 
 
-@dataclass(frozen=True, slots=True)
-class ServerInfo:
+class ServerInfo(Struct, frozen=True):
     """What is read once, and again after a restart."""
 
     engine: str  # as in the table of servers
@@ -121,8 +116,7 @@ class ServerInfo:
     flavour: str | None = None  # which server of its engine's family, such as "llama-swap"; None for the plain one
 
 
-@dataclass(frozen=True, slots=True)
-class Quirks:
+class Quirks(Struct, frozen=True):
     """How this server's figures fall short of their definitions. Figures go by their JSON names."""
 
     missing: tuple[tuple[str, str], ...] = ()  # figure, and why, with the way to get it
@@ -135,8 +129,7 @@ class Quirks:
     misses_last_tokens: bool = False  # those that a request makes after the last poll that saw it
 
 
-@dataclass(frozen=True, slots=True)
-class EngineReading:
+class EngineReading(Struct, frozen=True):
     time_s: float
     status: Status
     message: str | None = None

@@ -3,12 +3,12 @@
 Rates and shares of time cover the span since the source's previous look, so they are None in its first reading.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(frozen=True, slots=True)
-class DeviceSpec:
+
+class DeviceSpec(Struct, frozen=True):
     """A row of the device table."""
 
     name: str
@@ -19,8 +19,7 @@ class DeviceSpec:
     source: str  # of the bandwidth figure
 
 
-@dataclass(frozen=True, slots=True)
-class DeviceProcess:
+class DeviceProcess(Struct, frozen=True):
     """A process that has a device open."""
 
     pid: int
@@ -30,8 +29,7 @@ class DeviceProcess:
     partition: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Partition:
+class Partition(Struct, frozen=True):
     """A MIG instance: a fixed slice of a card's memory and of its bandwidth."""
 
     id: int
@@ -41,8 +39,7 @@ class Partition:
     dram_share: float | None = None  # measured traffic over the slice's own ceiling
 
 
-@dataclass(frozen=True, slots=True)
-class PcieLink:
+class PcieLink(Struct, frozen=True):
     """The link as it is now, and the best that card and slot can do together."""
 
     generation: int
@@ -51,8 +48,7 @@ class PcieLink:
     max_width: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class DeviceReading:
+class DeviceReading(Struct, frozen=True):
     """One accelerator."""
 
     key: str  # stable for as long as the device exists
@@ -96,8 +92,7 @@ class DeviceReading:
     built_for_models: bool = False  # shares the CPU's memory, yet is no mere display chip: a Mac's or a Jetson's
 
 
-@dataclass(frozen=True, slots=True)
-class UnreadGpu:
+class UnreadGpu(Struct, frozen=True):
     """A GPU that is in the machine and cannot be read."""
 
     name: str
@@ -109,8 +104,7 @@ class UnreadGpu:
     seen: bool = True  # False where only its software was found, so the machine may have no such card
 
 
-@dataclass(frozen=True, slots=True)
-class ProcessLoad:
+class ProcessLoad(Struct, frozen=True):
     """What one server process is getting from the CPU and RAM."""
 
     pid: int
@@ -124,8 +118,7 @@ class ProcessLoad:
     visible_gpus: tuple[str, ...] | None = None  # its CUDA_VISIBLE_DEVICES: indexes or UUIDs; None where not set
 
 
-@dataclass(frozen=True, slots=True)
-class BusyProgram:
+class BusyProgram(Struct, frozen=True):
     """The processes of one name that take CPU time beside the servers."""
 
     name: str
@@ -134,8 +127,7 @@ class BusyProgram:
     processes: int = 1
 
 
-@dataclass(frozen=True, slots=True)
-class HostReading:
+class HostReading(Struct, frozen=True):
     """The CPU and RAM."""
 
     name: str
@@ -159,8 +151,7 @@ class HostReading:
     busy_programs: tuple[BusyProgram, ...] = ()  # busiest first; looked for only while the CPU is contended
 
 
-@dataclass(frozen=True, slots=True)
-class HardwareReading:
+class HardwareReading(Struct, frozen=True):
     """All that one source saw at one moment."""
 
     source: str

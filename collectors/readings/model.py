@@ -1,11 +1,11 @@
 """A model reduced to what a forward pass reads and computes, and the clues that lead to it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Attention:
+class Attention(Struct, frozen=True):
     """One layer's KV cache and the arithmetic on it."""
 
     kv_heads: int  # the most ways that tensor parallelism can split the cache
@@ -19,16 +19,14 @@ class Attention:
     borrowed: bool = False  # reads an earlier layer's cache and stores none
 
 
-@dataclass(frozen=True, slots=True)
-class Layer:
+class Layer(Struct, frozen=True):
     dense_bytes: float = 0.0  # weights that every step reads
     expert_bytes: float = 0.0  # all routed experts, of which a step reads some
     attention: Attention | None = None
     state_elements: int = 0  # recurrent state of one sequence
 
 
-@dataclass(frozen=True, slots=True)
-class ModelShape:
+class ModelShape(Struct, frozen=True):
     """The text model alone: no vision tower, no draft layers."""
 
     name: str
@@ -54,8 +52,7 @@ class ModelShape:
     notes: tuple[str, ...] = ()  # assumptions, the most important first, each under 70 characters
 
 
-@dataclass(frozen=True, slots=True)
-class ModelHints:
+class ModelHints(Struct, frozen=True):
     """What the user and the server say about the model."""
 
     given: str | None = None  # --model: a GGUF file, a folder, a config.json or a name

@@ -1,10 +1,9 @@
 """What the server's own process says about how it was started."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """Settings read from an allow-list of flags. None means that the flag was not given, so the default applies."""
 
     tensor_parallel: int | None = None
@@ -42,8 +41,7 @@ class Launch:
     read: bool = False  # the command line was seen, so a flag that is absent here was not given
 
 
-@dataclass(frozen=True, slots=True)
-class Runner:
+class Runner(Struct, frozen=True):
     """A child process that serves one model for Ollama, llama-swap or llama.cpp's router."""
 
     port: int  # in the server's own network namespace
@@ -51,8 +49,7 @@ class Runner:
     model: str | None = None  # the id that requests use; None while it loads, or where it cannot be told
 
 
-@dataclass(frozen=True, slots=True)
-class ServerProcess:
+class ServerProcess(Struct, frozen=True):
     """The process on this machine that serves a target."""
 
     pids: tuple[int, ...]  # the server first, then its descendants

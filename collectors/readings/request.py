@@ -3,8 +3,11 @@
 A record holds no prompt, reply or key: it goes into recordings and the JSON.
 """
 
-from dataclasses import dataclass, field
 from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import Private
 
 Source = Literal["sockets", "proxy"]
 Outcome = Literal["ok", "error", "abandoned"]  # abandoned: the client left first
@@ -15,8 +18,7 @@ MissCause = Literal["text_changed", "tools_reordered", "history_rewritten", "evi
 TIMED_BY_SOCKETS = frozenset({"ttft_s", "queue_s", "duration_s", "decode_tokens_per_s", "worst_gap_s", "output_tokens"})
 
 
-@dataclass(frozen=True, slots=True)
-class PromptChange:
+class PromptChange(Struct, frozen=True):
     """Where a prompt stops matching the earlier prompt that is most like it."""
 
     since: int  # the id of that earlier request
@@ -25,8 +27,7 @@ class PromptChange:
     role: str | None = None  # of that part, if it is a message: system, developer, user, assistant or tool
 
 
-@dataclass(frozen=True, slots=True)
-class CacheMiss:
+class CacheMiss(Struct, frozen=True):
     """Text that the server had read for an earlier request, and computed again."""
 
     cause: MissCause
@@ -36,17 +37,15 @@ class CacheMiss:
     estimated: bool = False  # the server gave no count of cached tokens
 
 
-@dataclass(frozen=True, slots=True)
-class Excerpt:
+class Excerpt(Private, frozen=True):
     """The words around a prompt's change, for the screen alone. No reading holds one, so none can be recorded."""
 
-    before: str = field(repr=False)  # what both prompts have
-    was: str = field(repr=False)  # how the earlier one goes on
-    now: str = field(repr=False)
+    before: str  # what both prompts have
+    was: str  # how the earlier one goes on
+    now: str
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     """One generation. Moments are on the clock that stamps readings."""
 
     id: int  # unique for its target
@@ -103,8 +102,7 @@ class Request:
         return (self.output_tokens - 1) / seconds
 
 
-@dataclass(frozen=True, slots=True)
-class RequestReading:
+class RequestReading(Struct, frozen=True):
     """What one source sees of a target's requests."""
 
     time_s: float

@@ -1,7 +1,10 @@
 """One generation request and its streamed reply, in the same terms whatever the engine."""
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
+
+from phasetop.collectors.readings.records import Private
 
 FailureKind = Literal[
     "stream_error",
@@ -17,24 +20,21 @@ FailureKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
-    prompt: str = field(repr=False)
-    opening: str = field(repr=False)  # how a reply might begin, for a route that only continues text
+class Question(Private, frozen=True):
+    prompt: str
+    opening: str  # how a reply might begin, for a route that only continues text
     max_tokens: int
     exact_length: bool = False  # run past the end token, where the engine can
     cache_key: str = ""  # only requests with the same key may share cached tokens, where the engine can
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Struct, frozen=True):
     kind: FailureKind
     message: str
     context_limit: int | None = None  # where the server named it
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
+class Arrival(Struct, frozen=True):
     """A chunk that carried at least one token."""
 
     time_s: float
@@ -42,8 +42,7 @@ class Arrival:
     tokens_so_far: int | None = None  # where the server keeps a running count
 
 
-@dataclass(frozen=True, slots=True)
-class ServerTimings:
+class ServerTimings(Struct, frozen=True):
     """The server's own account of a request."""
 
     prefill_s: float | None = None  # of the uncached tokens
@@ -54,12 +53,11 @@ class ServerTimings:
     accepted_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class StreamReading:
+class StreamReading(Private, frozen=True):
     sent_s: float
     ended_s: float
     arrivals: tuple[Arrival, ...] = ()
-    text: str = field(default="", repr=False)  # reasoning and answer, to be judged and then dropped
+    text: str = ""  # reasoning and answer, to be judged and then dropped
     first_answer_s: float | None = None
     prompt_tokens: int | None = None  # cached or not
     cached_tokens: int | None = None

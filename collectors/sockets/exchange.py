@@ -1,7 +1,8 @@
 """One request and its reply on a connection, and whether it is a generation."""
 
 from collections import deque
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.collectors.sockets.train import (
     AT_ONCE_S,
@@ -27,8 +28,7 @@ _SIZE_JITTER = 8  # between two replies' headers, in bytes
 _PATIENCE_S, _PATIENCE_IN_A_STALL_S = 20.0, 600.0
 
 
-@dataclass
-class Habits:
+class Habits(Struct):
     """What has been learned of one port's server and its clients."""
 
     early_events: bool = True  # it may send what looks like a token before it has one, such as a role chunk
@@ -41,8 +41,7 @@ class Habits:
     poll_sizes: deque[int] = field(default_factory=lambda: deque(maxlen=32))
 
 
-@dataclass
-class Client:
+class Client(Struct):
     """The other end of a connection."""
 
     name: str  # its address, until its program is found

@@ -2,8 +2,10 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
 
+from msgspec import Struct, field
+
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import TIMED_BY_SOCKETS, Request
 from phasetop.collectors.sockets.exchange import SLOW_S, Exchange, Habits
 from phasetop.collectors.sockets.kernel import Ends, Sample
@@ -15,8 +17,7 @@ _MOST_UNREAD = 20_000  # ended requests that wait for the next reading
 _UNCLAIMED_S = 30.0  # how long a runner's ended exchange waits for the request that it served
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """Where a server takes requests, and where it runs them."""
 
     port: int

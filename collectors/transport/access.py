@@ -2,12 +2,12 @@
 
 import os
 import ssl
-from dataclasses import dataclass, field
 from typing import NoReturn
 
 import httpx
 
 from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.readings.records import Private
 
 Header = tuple[str, str]
 
@@ -16,12 +16,11 @@ class AccessError(Exception):
     """A certificate or key file cannot be used. Its str is a sentence for the user."""
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+class Access(Private, frozen=True):
     ca_file: str | None = None
     cert: str | None = None  # the client's certificate, with its key unless `cert_key` has that
     cert_key: str | None = None
-    headers: tuple[Header, ...] = field(default=(), repr=False)
+    headers: tuple[Header, ...] = ()
     metrics_path: str | None = None  # from the host's root if it starts with a slash, else below the address's prefix
     may_scrape: bool = True  # if not, llama-server's /metrics is left to other scrapers
 

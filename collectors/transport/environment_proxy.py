@@ -6,9 +6,9 @@ httpx would read these itself, but it fails on entries that curl takes, even in 
 import ipaddress
 import re
 import urllib.request
-from dataclasses import dataclass, field
 
 from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.readings.records import Private
 from phasetop.collectors.transport.access import AccessError
 from phasetop.collectors.transport.address import Address, AddressError, parse_address
 
@@ -23,11 +23,10 @@ _SCHEMES = {
 _ENTRY = re.compile(r"(?:\w+://)?(?:\[(?P<ipv6>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d{1,5}))?/?")
 
 
-@dataclass(frozen=True, slots=True)
-class EnvironmentProxy:
+class EnvironmentProxy(Private, frozen=True):
     variable: str
     url: str  # without its login
-    login: tuple[str, str] | None = field(repr=False)
+    login: tuple[str, str] | None
 
     @property
     def label(self) -> str:

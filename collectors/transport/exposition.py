@@ -6,9 +6,9 @@ times cheaper on a vLLM scrape, and one bad line costs that line alone.
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import compress
 
+from msgspec import Struct
 from prometheus_client.parser import text_string_to_metric_families
 
 from phasetop.collectors.transport.http import parse_json
@@ -28,8 +28,7 @@ class NotMetrics(Exception):
     """The text is no scrape, or not a whole one. Its str completes "The reply ..."."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Form:
+class _Form(Struct, frozen=True):
     """A scrape with its values left blank."""
 
     starts: list[str]  # of every line

@@ -2,9 +2,9 @@
 
 import socket
 import ssl
-from dataclasses import dataclass
 
 import httpx
+from msgspec import Struct
 
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Status
@@ -25,8 +25,7 @@ _KEY_SETTINGS = "--api-key or PHASETOP_API_KEY"
 Refusal = tuple[Status, str]
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class Route(Struct, frozen=True):
     """The way to one server, and what is presented on it."""
 
     address: Address

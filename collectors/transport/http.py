@@ -8,13 +8,13 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import replace
 from typing import Any
 from urllib.parse import urljoin
 
 import httpx
 
 from phasetop.collectors.clock import now_s
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.secrets import basic_token, keep_secret
 from phasetop.collectors.transport import failures
 from phasetop.collectors.transport.access import Access, AccessError, tls_context

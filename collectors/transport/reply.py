@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 
 class TransportError(Exception):
@@ -18,8 +19,7 @@ class CertificateRefused(TransportError):
     """The other end wants a client certificate, or another one."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Struct, frozen=True):
     status: int
     text: str
     sent_s: float
@@ -37,8 +37,7 @@ class Reply:
         return self.text[:200].lstrip().startswith("<")
 
 
-@dataclass(frozen=True, slots=True)
-class Stream:
+class Stream(Struct, frozen=True):
     status: int
     sent_s: float  # after connecting, so that neither TCP nor TLS counts as the server's time
     reads: Iterator[tuple[float, bytes]]  # each socket read, with the time it came

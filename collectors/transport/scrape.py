@@ -6,7 +6,8 @@ in a ScrapeLayout, and a Scrape adds only the values.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.engine import Histogram
 
@@ -15,8 +16,7 @@ Series = tuple[Labels, float]
 _Buckets = tuple[tuple[float, ...], list[list[int]]]  # the edges, and for each series the place of each of its buckets
 
 
-@dataclass(slots=True)
-class ScrapeLayout:
+class ScrapeLayout(Struct):
     places: dict[str, list[tuple[Labels, int]]] = field(default_factory=dict)  # by name
     groups: dict[Callable[[Labels], str], dict[str, "ScrapeLayout"]] = field(default_factory=dict)
     buckets: dict[str, _Buckets] = field(default_factory=dict)

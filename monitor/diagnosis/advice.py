@@ -1,8 +1,9 @@
 """What to change: the form of a piece of advice, and the choice of an engine's own by its version."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.engine import ServerInfo
 
@@ -18,8 +19,7 @@ STOP_THE_RIVAL = "Stop {rival}, or move it to other cores."
 FEWER_BYTES = "Only fewer bytes for each token will help: a smaller quant or a mixture-of-experts model."
 
 
-@dataclass(frozen=True, slots=True)
-class Advice:
+class Advice(Struct, frozen=True):
     short: str  # a few words, for the top line
     fix: str
     since: tuple[int, ...] = ()  # the first version known to have these settings

@@ -1,8 +1,8 @@
 """What to change, in each engine's own settings. `bench/advised_flags.py` checks that they exist."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.diagnosis.advice import (
     DRIVER_SPILL,
     FEWER_BYTES,

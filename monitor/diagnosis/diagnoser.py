@@ -3,7 +3,7 @@
 A finding is shown once it has held for its rule's time, and stays for a while after it last held, so none flickers.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.monitor.diagnosis.context import RuleContext
 from phasetop.monitor.diagnosis.episode_log import EpisodeLog
@@ -20,8 +20,7 @@ HOLD_S = 8.0
 _IDLE_RULES = tuple(rule for rule in RULES if rule.when_idle)
 
 
-@dataclass(slots=True)
-class _PendingFinding:
+class _PendingFinding(Struct):
     finding: Finding
     since_s: float
     held_s: float  # when it last held at this severity

@@ -1,8 +1,8 @@
 """Puts findings in order: the worst first, and among equals the root cause."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.diagnosis.rule import Rule
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.snapshot.findings import Finding

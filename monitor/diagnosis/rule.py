@@ -1,8 +1,9 @@
 """What a rule consists of, and what its check may answer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Final, Literal
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.engine import ServerInfo
 from phasetop.monitor.diagnosis.advice import Advice, engines_advice
@@ -15,8 +16,7 @@ CLEAR: Final = "clear"
 DOES_NOT_APPLY: Final = "does not apply"  # to this kind of server, so the check is not worth listing
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Fault(Struct, frozen=True):
     """What a check found. Its rule adds the id and the advice."""
 
     severity: Severity
@@ -34,8 +34,7 @@ class Fault:
 Outcome = Fault | Unseen | Literal["clear", "does not apply"]
 
 
-@dataclass(frozen=True, slots=True)
-class Explanation:
+class Explanation(Struct, frozen=True):
     """For the glossary."""
 
     title: str
@@ -45,8 +44,7 @@ class Explanation:
     aliases: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(Struct, frozen=True):
     id: str  # public: it is in the JSON and the exported metrics
     label: str  # as "ruled out" lists it
     check: Callable[[RuleContext], Outcome]

@@ -1,7 +1,6 @@
 """All that was found in a stretch of watching, even what was over by its end."""
 
-from dataclasses import replace
-
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.diagnosis.ranking import is_superseded, is_worse, worst_first
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.diagnosis.verdict import IDLE

@@ -1,7 +1,8 @@
 """The neutral pieces that a probe's result is described in, for plain text, Markdown and the screen alike."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.formats.stats import Spread
@@ -26,22 +27,19 @@ class Bar(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+class Table(Struct, frozen=True):
     header: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Chart:
+class Chart(Struct, frozen=True):
     title: str
     unit: str
     bars: tuple[Bar, ...]
     phase: Literal["prefill", "decode"]
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
+class Section(Struct, frozen=True):
     """Conclusions and warnings are sentences, for the one who draws them to wrap."""
 
     title: str

@@ -3,11 +3,11 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Spread:
+class Spread(Struct, frozen=True):
     """Repeated measurements of one thing. Never empty."""
 
     values: tuple[float, ...]
@@ -42,8 +42,7 @@ def percentile(values: Sequence[float], share: float) -> float | None:
     return sorted(values)[math.ceil(len(values) * share - 1e-9) - 1]
 
 
-@dataclass(frozen=True, slots=True)
-class Fit:
+class Fit(Struct, frozen=True):
     coefficients: tuple[float, ...]
     errors: tuple[float, ...]  # standard errors; infinite with no point to spare
     worst_share: float  # the largest miss, relative to the value

@@ -3,7 +3,8 @@
 import difflib
 import re
 import textwrap
-from dataclasses import astuple
+
+from msgspec.structs import astuple
 
 from phasetop.monitor.diagnosis.rules.table import RULES
 from phasetop.monitor.glossary.figures import FIGURES, MIX_UPS

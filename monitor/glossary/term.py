@@ -1,10 +1,9 @@
 """One entry of the glossary."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Term:
+class Term(Struct, frozen=True):
     id: str
     title: str
     what: str  # what it is

@@ -1,9 +1,9 @@
 """One accelerator over a window."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 from phasetop.collectors.readings.hardware import DeviceReading
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.hardware.host import mean
 from phasetop.monitor.hardware.placement import held_bytes, is_display_chip, other_processes, serving_partitions

@@ -3,9 +3,11 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading, UnreadGpu
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.hardware.device import device_view, measured_bytes_per_s
 from phasetop.monitor.hardware.host import host_view
@@ -22,8 +24,7 @@ _COMPUTING_CORES = 1.8  # more than the thread that waits for a GPU
 _START_GRACE_S = 5.0  # without persistence mode, the NVIDIA driver takes seconds to start
 
 
-@dataclass(slots=True)
-class _Source:
+class _Source(Struct):
     name: str
     heard_at_s: float
     readings: deque[HardwareReading] = field(default_factory=deque)  # the last with data, and the window before it
@@ -35,8 +36,7 @@ class _Source:
         return self.latest.remote if self.latest else False
 
 
-@dataclass(frozen=True, slots=True)
-class _Device:
+class _Device(Struct, frozen=True):
     source: _Source
     readings: list[DeviceReading]
     latest: DeviceReading  # with an index that no other source's device has

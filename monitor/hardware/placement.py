@@ -1,8 +1,9 @@
 """Which accelerators a target's model runs on."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.hardware import DeviceProcess, DeviceReading, DeviceSpec, Partition
 
@@ -13,8 +14,7 @@ _OPENED_ONLY_BYTES = 64 << 20
 _SIDE_CONTEXT_SHARE = 0.5
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(Struct, frozen=True):
     """What is known about where a target runs."""
 
     pids: tuple[int, ...] = ()  # the server's processes

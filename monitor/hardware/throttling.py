@@ -1,9 +1,10 @@
 """Which of the slowdown flags that an accelerator raises are really holding it back."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.hardware import DeviceReading
 from phasetop.monitor.snapshot.hardware import Severity, Throttle
@@ -71,8 +72,7 @@ def _always(reading: DeviceReading) -> bool:
     return True
 
 
-@dataclass(frozen=True, slots=True)
-class _Rule:
+class _Rule(Struct, frozen=True):
     label: str
     severity: Severity
     believed: Callable[[DeviceReading], bool]

@@ -5,7 +5,8 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.snapshot import histograms
 from phasetop.monitor.snapshot.figures import FIGURES, Unit
@@ -34,16 +35,14 @@ class LimitError(ValueError):
     """The text is no limit."""
 
 
-@dataclass(frozen=True, slots=True)
-class LimitMeasure:
+class LimitMeasure(Struct, frozen=True):
     name: str
     unit: Unit
     read: Callable[[Snapshot], Value]
     over: Callable[[Figures], Value] | None = None  # its value over a whole run, or a part of one
 
 
-@dataclass(frozen=True, slots=True)
-class Limit:
+class Limit(Struct, frozen=True):
     text: str
     measure: LimitMeasure
     comparison: str | None  # None for a state, which is broken whenever it holds

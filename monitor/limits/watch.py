@@ -1,9 +1,11 @@
 """Follows the snapshots, and says which limits they break."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from msgspec import Struct, field
+
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.limits.parse import STATES, UNCHECKED, WORSE, Limit, Value
 from phasetop.monitor.snapshot.figures import Unit
@@ -23,16 +25,14 @@ _LONGEST_BLIND_S = 5.0  # while the server is lost or hung
 _NO_SUCH_FIGURE = "it gave no such figure."
 
 
-@dataclass(frozen=True, slots=True)
-class Breach:
+class Breach(Struct, frozen=True):
     text: str  # one line
     target: str  # its name
     decided: bool  # False where the limit falls inside a histogram bucket, and so may or may not be broken
     limit: str = ""  # as the user wrote it; unlike `text`, it stays the same from tick to tick
 
 
-@dataclass(frozen=True, slots=True)
-class LimitResult:
+class LimitResult(Struct, frozen=True):
     """How one limit fared on one target."""
 
     limit: str
@@ -44,8 +44,7 @@ class LimitResult:
     worst_unix_s: float | None = None
 
 
-@dataclass(slots=True)
-class _Track:
+class _Track(Struct):
     """One limit on one target."""
 
     surely_s: float | None = None  # how long it has been broken
@@ -61,8 +60,7 @@ class _Track:
     worst: tuple[float | Bucket, bool, float] | None = None  # the value, whether it is an estimate, and when
 
 
-@dataclass(slots=True)
-class LimitWatch:
+class LimitWatch(Struct):
     limits: Sequence[Limit] = ()
     on_change: Callable[[LimitResult], None] | None = None  # when one breaks, and when it passes again
     _tracks: dict[tuple[Limit, str], _Track] = field(default_factory=dict)

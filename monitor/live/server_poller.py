@@ -3,7 +3,8 @@
 import contextlib
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from phasetop.collectors.discovery.command_line import merged_launch
 from phasetop.collectors.discovery.local_server import LocalServer
@@ -14,12 +15,12 @@ from phasetop.collectors.models.locate import ModelError, find_shape
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
 from phasetop.collectors.readings.model import ModelHints
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.http import Endpoint
 from phasetop.monitor.pipeline import Event, ModelReading, TargetSetup
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(Struct, frozen=True):
     """A server to watch, and what the user said about it."""
 
     setup: TargetSetup

@@ -8,8 +8,9 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from phasetop.collectors.clock import now_s
 from phasetop.collectors.hardware.sources import HardwareSource
@@ -48,8 +49,7 @@ class Listener(Protocol):
     def tick(self, time_s: float, snapshots: Sequence[Snapshot]) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class _Watched:
+class _Watched(Struct, frozen=True):
     target: Target
     feed: ServerFeed
     pollers: list[Poller]

@@ -3,10 +3,10 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import psutil
+from msgspec import Struct
 
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.readings.request import RequestReading
@@ -31,8 +31,7 @@ class _Unreadable(Exception):
     """Its text says why, and the way round."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Opened:
+class _Opened(Struct, frozen=True):
     watch: "SocketWatch"
     port: int
     has_runners: bool  # they are in the namespace that is watched

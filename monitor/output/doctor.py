@@ -2,7 +2,8 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.output.diagnosis_json import finding_json, verdict_json
@@ -13,8 +14,7 @@ from phasetop.monitor.snapshot.phrases import describe_server
 from phasetop.monitor.snapshot.server import Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
+class Report(Struct, frozen=True):
     snapshot: Snapshot  # the last, with the diagnosis of the whole time
     watched_s: float
     idle: bool

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -15,8 +15,7 @@ from phasetop.monitor.snapshot.server import Snapshot
 PREFIX = "phasetop_"
 
 
-@dataclass(frozen=True, slots=True)
-class MetricRow:
+class MetricRow(Struct, frozen=True):
     help: str
     labels: tuple[str, ...] = ("target",)
 
@@ -77,8 +76,7 @@ _UNSEEN = ("down", "stale", "unauthorized")
 _Sample = tuple[str, tuple[str, ...], float | None]
 
 
-@dataclass(frozen=True, slots=True)
-class _Tick:
+class _Tick(Struct, frozen=True):
     snapshots: Sequence[Snapshot] = ()
     breaches: Sequence[Breach] = ()
     more: Sequence[_Sample] = ()

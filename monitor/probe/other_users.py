@@ -3,8 +3,8 @@
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.probe.disturbance import Disturbances
 from phasetop.monitor.probe.results.contention import LoadSample, OwnRequest, others_present, sighting
 from phasetop.monitor.snapshot.server import Snapshot

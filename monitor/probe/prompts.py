@@ -3,8 +3,9 @@
 import functools
 import random
 import secrets
-from dataclasses import dataclass, field
 from importlib import resources
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.stream import Question
 from phasetop.monitor.probe.results.sample import Content
@@ -35,8 +36,7 @@ def _nonce() -> str:
     return secrets.token_hex(5)
 
 
-@dataclass(frozen=True, slots=True)
-class Passage:
+class Passage(Struct, frozen=True):
     """Text without end. A longer cut of it begins with every shorter one, so they share a cached prefix."""
 
     number: int  # picks the order of the paragraphs, and the first task

@@ -4,11 +4,13 @@ import contextlib
 import platform
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from importlib.metadata import version
+
+from msgspec import Struct
 
 from phasetop.collectors.completions.client import NOT_LOADED, StreamClient
 from phasetop.collectors.completions.dialects import dialect_of
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.http import Endpoint
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.probe import many_streams, single_stream, warm_up
@@ -23,8 +25,7 @@ _WATCH_S = 0.05
 _WARM_UP_SHARE = 0.15  # of the progress bar, in a single test
 
 
-@dataclass(frozen=True, slots=True)
-class _Test:
+class _Test(Struct, frozen=True):
     description: str
     run: Callable[[RequestSender], None]
     budget_s: float

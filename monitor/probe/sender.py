@@ -3,10 +3,10 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import datetime, timezone
 
 from phasetop.collectors.completions.client import NOT_LOADED, KeepReading, StreamClient, hang
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.stream import Arrival, Failure, StreamReading
 from phasetop.collectors.transport.http import Endpoint
 from phasetop.monitor.probe.other_users import OtherUsersCheck

@@ -1,8 +1,10 @@
 """Cuts a passage to a number of tokens: by the server's tokenizer, or else by the counts in its replies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.stream import Question
 from phasetop.monitor.probe.prompts import Passage
 from phasetop.monitor.probe.results.sample import Content
@@ -16,8 +18,7 @@ _CLOSE_ENOUGH = 0.01
 _WHOLE_SHARE, _WHOLE_SHARE_OF_A_GUESS = 0.8, 0.4
 
 
-@dataclass(frozen=True, slots=True)
-class Sized:
+class Sized(Struct, frozen=True):
     question: Question
     content: Content
     expected_tokens: int  # with the chat template

@@ -1,8 +1,8 @@
 """What every test begins with: the sanity question, the floor, and one request to learn the server's pace."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.stream import Arrival
 from phasetop.monitor.probe.prompts import sanity_question, tiny_question
 from phasetop.monitor.probe.results.sample import Tag

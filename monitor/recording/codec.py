@@ -1,15 +1,17 @@
-"""Dataclasses to JSON values and back, by field name. A field that has not changed is left out.
+"""Records to JSON values and back, by field name. A field that has not changed is left out.
 
-A field that the file lacks takes its default, and one that the dataclass lacks is passed over, so that fields can be
+A field that the file lacks takes its default, and one that the record lacks is passed over, so that fields can be
 added without a new version of the format.
 """
 
-import dataclasses
 import functools
 import types
 import typing
 from collections.abc import Callable
 from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict, astuple
 
 from phasetop.collectors.plain_text import plain_text
 from phasetop.monitor.recording.format import LARGEST_NUMBER, MAX_TEXT_CHARS
@@ -20,7 +22,7 @@ _NUMBERS = frozenset({int, float})
 
 
 def encode(value: Any, before: Any = None) -> Any:
-    kind: type = type(value)
+    kind: type[Any] = type(value)
     if kind is float:
         return value if -LARGEST_NUMBER < value < LARGEST_NUMBER else None
     if kind in _PLAIN:
@@ -32,25 +34,15 @@ def encode(value: Any, before: Any = None) -> Any:
         return [encode(item, earlier[at] if at < len(earlier) else None) for at, item in enumerate(value)]
     if kind is frozenset:
         return sorted(value)
-    names = _field_names(kind)
     if type(before) is not kind:
-        return {name: encode(getattr(value, name)) for name in names}
-    changed = {}
-    for name in names:
-        now, then = getattr(value, name), getattr(before, name)
-        if now is not then and now != then:
-            changed[name] = encode(now, then)
-    return changed
+        return {name: encode(now) for name, now in asdict(value).items()}
+    fields = zip(value.__struct_fields__, astuple(value), astuple(before), strict=True)
+    return {name: encode(now, then) for name, now, then in fields if now is not then and now != then}
 
 
 def decode(kind: type, raw: Any, before: Any = None) -> Any:
     """Raises ValueError or TypeError where `raw` is not of that kind."""
     return _decoder(kind)(raw, before)
-
-
-@functools.cache
-def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 def _are_numbers(values: Any) -> bool:
@@ -60,7 +52,7 @@ def _are_numbers(values: Any) -> bool:
 @functools.cache
 def _decoder(hint: Any) -> Decoder:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if dataclasses.is_dataclass(hint):
+    if origin is None and issubclass(hint, Struct):
         return _record_decoder(hint)
     if origin in (types.UnionType, typing.Union):
         (present,) = (_decoder(part) for part in parts if part is not type(None))
@@ -77,7 +69,7 @@ def _decoder(hint: Any) -> Decoder:
 
 def _record_decoder(kind: Any) -> Decoder:
     hints = typing.get_type_hints(kind)
-    decoders = [(name, _decoder(hints[name])) for name in _field_names(kind)]
+    decoders = [(name, _decoder(hints[name])) for name in kind.__struct_fields__]
 
     def record(raw: Any, before: Any) -> Any:
         _checked(raw, type(raw) is dict)

@@ -1,6 +1,6 @@
 """What a recording holds, and its limits."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.collectors.readings.hardware import HardwareReading
@@ -39,8 +39,7 @@ class RecordingError(Exception):
     """A recording cannot be written or read. Its str is a sentence for the user."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tick:
+class Tick(Struct, frozen=True):
     """What came in since the last snapshots, and the time of the next."""
 
     time_s: float

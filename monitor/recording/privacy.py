@@ -2,9 +2,9 @@
 
 import functools
 import zlib
-from dataclasses import replace
 
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.formats.paths import without_folders
 from phasetop.monitor.pipeline import Event, ModelReading
 

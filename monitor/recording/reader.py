@@ -6,10 +6,11 @@ import json
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from phasetop.collectors.plain_text import plain_text
 from phasetop.monitor.recording import codec
@@ -37,8 +38,7 @@ class NotARecording(RecordingError):
     """The file is of some other kind."""
 
 
-@dataclass(frozen=True, slots=True)
-class Bookmark:
+class Bookmark(Struct, frozen=True):
     """A place from which reading can start."""
 
     offset: int

@@ -1,8 +1,10 @@
 """Runs the analysis over a recording, just as the session ran it over the live readings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.fleet import FleetAnalysis
 from phasetop.monitor.pipeline import TargetSetup
 from phasetop.monitor.recording.format import MAX_TARGETS, RecordingError, Tick
@@ -14,8 +16,7 @@ from phasetop.monitor.snapshot.server import Snapshot
 _IMPOSSIBLE = (ArithmeticError, LookupError, ValueError, TypeError)
 
 
-@dataclass(frozen=True, slots=True)
-class Moment:
+class Moment(Struct, frozen=True):
     time_s: float
     unix_time_s: float
     snapshots: tuple[Snapshot, ...]

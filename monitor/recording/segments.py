@@ -2,9 +2,11 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import BinaryIO
 
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.recording.format import GZIP, MAX_SEGMENT_BYTES
 
 _READ_BYTES = 16 << 10
@@ -12,8 +14,7 @@ _MAGIC = b"\x1f\x8b\x08\x00\x00\x00\x00\x00"  # how zlib begins a gzip member
 _MOST_FALSE_STARTS = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Segment:
+class Segment(Struct, frozen=True):
     offset: int
     text: bytes  # whole lines only
     complete: bool  # it ended, and its checksum is right

@@ -3,11 +3,13 @@
 import bisect
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from phasetop.collectors.plain_text import plain_text
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import Request, RequestReading
 from phasetop.monitor.pipeline import ModelReading, TargetLeft, TargetSetup
 from phasetop.monitor.recording.folder import FILE_SPAN_S, files_in
@@ -19,8 +21,7 @@ _SAME_CLOCK_S = 2.0  # the clock of the readings starts again only when the mach
 _MOMENTS = ("began_s", "started_s", "first_token_s", "last_token_s", "ended_s")
 
 
-@dataclass(frozen=True, slots=True)
-class _Part:
+class _Part(Struct, frozen=True):
     recording: Recording
     shift_s: float
     ticks_before: int

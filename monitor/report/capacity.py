@@ -1,7 +1,8 @@
 """The load tester's two questions: where does it saturate, and how much does it hold within a target?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.limits.parse import Limit, latency_of
 from phasetop.monitor.report.levels import LoadLevel
@@ -17,16 +18,14 @@ _LEAST_QUEUE, _LEAST_QUEUE_SHARE = 0.5, 0.05  # requests waiting, in the mean; o
 _MOST_LOST = 0.01  # of a level's requests; beyond it, its latency is only that of the survivors
 
 
-@dataclass(frozen=True, slots=True)
-class Saturation:
+class Saturation(Struct, frozen=True):
     concurrency: int  # the most that it serves to any gain
     level: LoadLevel  # the nearest to that
     busiest: LoadLevel  # the evidence: a queue, or far more requests for little more throughput
     by_queue: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Capacity:
+class Capacity(Struct, frozen=True):
     level: LoadLevel | None  # the highest that met every target
     missed: tuple[LoadLevel, ...]
     left_open: tuple[LoadLevel, ...]  # above `level`: a bucket, or a lack of samples, hides whether they met it

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import Literal
 
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.limits.watch import LimitResult
 from phasetop.monitor.report.levels import LoadLevel, band_of
 from phasetop.monitor.report.summary import TargetReport
@@ -26,8 +28,7 @@ _NOISE_PER_STEP = 1.5
 _VERDICTS: dict[int, Verdict] = {1: "better", 0: "same", -1: "worse"}
 
 
-@dataclass(frozen=True, slots=True)
-class RunChange:
+class RunChange(Struct, frozen=True):
     name: str
     before: Value
     after: Value
@@ -36,8 +37,7 @@ class RunChange:
     noise: float | None = None  # the share by which the figure moves within a run at one load, where that is known
 
 
-@dataclass(frozen=True, slots=True)
-class RunComparison:
+class RunComparison(Struct, frozen=True):
     before: TargetReport
     after: TargetReport
     changes: tuple[RunChange, ...]

@@ -1,7 +1,8 @@
 """What happened when: findings, outages, restarts and markers."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.monitor.diagnosis.ranking import SEVERITY_RANK, is_worse
 from phasetop.monitor.snapshot.findings import Finding
@@ -20,8 +21,7 @@ _OUTAGES: dict[str, Severity] = {
 }
 
 
-@dataclass(slots=True)
-class RunEvent:
+class RunEvent(Struct):
     """Its times count from the start of the run."""
 
     kind: Kind
@@ -32,8 +32,7 @@ class RunEvent:
     ended_s: float | None  # None if it lasted to the end
 
 
-@dataclass(slots=True)
-class HeldFinding:
+class HeldFinding(Struct):
     finding: Finding  # at its worst, so that its advice is sized for the peak
     held_s: float = 0.0
 

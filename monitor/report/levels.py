@@ -6,7 +6,8 @@ the top that the load keeps returning to, and the climb to it and the drain afte
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.monitor.report.tally import Tally
 from phasetop.monitor.serving.rates import ratio
@@ -20,8 +21,7 @@ _MOST_LEVELS = 12  # a load with no steps has more, and then neighbours are merg
 _LONGEST_DIP_TICKS = 600
 
 
-@dataclass(slots=True)
-class LoadLevel:
+class LoadLevel(Struct):
     held: int  # requests in flight, running or waiting
     work: Tally = field(default_factory=Tally)  # while the level was held: for rates
     whole: Tally = field(default_factory=Tally)  # with its climbs and drains: for latency and outcomes
@@ -38,8 +38,7 @@ class LoadLevel:
         return ratio(self.work.decode_tokens_per_s, tokens_each)
 
 
-@dataclass(frozen=True, slots=True)
-class _Tick:
+class _Tick(Struct, frozen=True):
     work: Tally
     in_flight: int
     arrivals: float

@@ -1,8 +1,10 @@
 """A whole run, summed up from its snapshots in memory that does not grow with its length."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.limits.parse import Limit, hottest_c
 from phasetop.monitor.limits.watch import Breach, LimitResult, LimitWatch
 from phasetop.monitor.report.events import RunEvents
@@ -18,8 +20,7 @@ _LONG_STEP_S, _NEARLY = 3.5, 0.85
 _JOULES_PER_KWH = 3.6e6
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(Struct, frozen=True):
     """What the user wants the run to be judged and priced by."""
 
     targets: tuple[Limit, ...] = ()

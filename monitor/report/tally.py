@@ -1,7 +1,8 @@
 """Work that is added up over a set of ticks: those at one concurrency, or those in one column of a chart."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.engine import Histogram
 from phasetop.monitor.serving.fleet import token_gaps
@@ -12,8 +13,7 @@ from phasetop.monitor.snapshot.server import Figures, Latency
 MAX_COLUMNS = 360
 
 
-@dataclass(slots=True)
-class Tally:
+class Tally(Struct):
     span_s: float = 0.0
     generated_tokens: float | None = None
     prompt_tokens: float | None = None
@@ -104,7 +104,7 @@ class Tally:
         return histograms.latency(waits, ratio(waits.sum, self.gaps) if waits else None)
 
 
-_NAMES = tuple(each.name for each in fields(Tally))
+_NAMES = Tally.__struct_fields__
 
 
 def best_latency(histogram: Histogram | None, seen_s: Sequence[float] | None) -> Latency:

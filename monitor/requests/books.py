@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import Request
 from phasetop.monitor.requests.phases import PhaseSplit, Slice, Span, decode_span, prefill_span
 from phasetop.monitor.requests.work import Work, figures_of, ratio, total_of

@@ -1,8 +1,8 @@
 """How many tokens a stream's chunk holds. The sockets count chunks, and speculation puts several tokens in one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import Request
 
 _LEAST_CHUNKS = 40

@@ -1,9 +1,9 @@
 """Puts the requests' figures into a snapshot. What the engine measures itself stands; requests fill in the rest."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from phasetop.collectors.readings.engine import Quirks
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.requests.history import RequestFigures
 from phasetop.monitor.requests.work import ratio
 from phasetop.monitor.snapshot.figures import FIGURES

@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 
+from msgspec import Struct, field
+
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import Request, RequestReading, Source
 from phasetop.monitor.requests.books import Books
 from phasetop.monitor.requests.chunks import TokensPerChunk
@@ -24,8 +26,7 @@ _RESTS_ON = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class RequestFigures:
+class RequestFigures(Struct, frozen=True):
     """What the requests say at one tick."""
 
     view: RequestsView = field(default_factory=RequestsView)

@@ -3,7 +3,8 @@
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.request import Request
 from phasetop.monitor.requests.work import Work
@@ -14,8 +15,7 @@ _PACES_KEPT = 20
 _NOISE = 0.1  # of decode time: a smaller loss of pace is not put down to another request's prefill
 
 
-@dataclass(slots=True)
-class Slice:
+class Slice(Struct):
     """The time between two ticks."""
 
     start_s: float

@@ -4,7 +4,9 @@ import itertools
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+
+from msgspec import Struct, field
+from msgspec.structs import fields
 
 from phasetop.collectors.readings.engine import Histogram
 from phasetop.monitor.snapshot import histograms
@@ -15,8 +17,7 @@ _STEPS = (10, 11, 12, 13, 14, 15, 16, 18, 20, 22, 25, 28, 30, 35, 40, 45, 50, 55
 EDGES_S = tuple(step * 10**power / 10_000 for power in range(6) for step in _STEPS)
 
 
-@dataclass(slots=True)
-class Times:
+class Times(Struct):
     """Durations, kept one by one while they are recent and as counts in buckets after that."""
 
     single: list[float] = field(default_factory=list)
@@ -45,8 +46,7 @@ class Times:
         return histograms.exact_latency(self.single, histogram, histograms.mean(histogram))
 
 
-@dataclass(slots=True)
-class Work:
+class Work(Struct):
     span_s: float = 0.0
     tokens: float = 0.0
     gaps: float = 0.0  # tokens after their request's first

@@ -1,9 +1,8 @@
 """The live roofline: a server's load, its model and its hardware, as memory traffic against the ceiling."""
 
-from dataclasses import replace
-
 from phasetop.collectors.readings.model import ModelShape
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.roofline import step_cost as roofline
 from phasetop.monitor.roofline.healthy_band import healthy_band, published_for
 from phasetop.monitor.roofline.layout import ModelLayout, NoCeiling, compute_seconds, find_layout, memory_seconds

@@ -2,9 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.model import ModelShape
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.roofline import step_cost as roofline
 from phasetop.monitor.roofline.healthy_band import healthy_band
 from phasetop.monitor.roofline.layout import ModelLayout, compute_seconds, memory_seconds
@@ -17,8 +19,7 @@ MAX_CONTEXT_TOKENS = 1 << 24
 _ROUGH_AT_MOST = 1.35  # the true bytes of a model whose sizes are rough, over those counted
 
 
-@dataclass(frozen=True, slots=True)
-class CeilingPoint:
+class CeilingPoint(Struct, frozen=True):
     """One format at one context length. Speeds are for each stream."""
 
     precision: str
@@ -50,15 +51,13 @@ class CeilingPoint:
         return self.tokens_per_s < self.memory_tokens_per_s
 
 
-@dataclass(frozen=True, slots=True)
-class PartlyInRam:
+class PartlyInRam(Struct, frozen=True):
     split: Split
     ram: RamSpeed
     tokens_per_s: float  # for each stream
 
 
-@dataclass(frozen=True, slots=True)
-class Ceiling:
+class Ceiling(Struct, frozen=True):
     shape: ModelShape
     layout: ModelLayout
     batch: int

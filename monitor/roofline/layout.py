@@ -1,7 +1,8 @@
 """Where a model's bytes live, and so the least time that a step can take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.model import ModelShape
 from phasetop.collectors.readings.process import Launch
@@ -19,8 +20,7 @@ class NoCeiling(Exception):
     """The ceiling cannot be known. The message says how to get it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Stage:
+class Stage(Struct, frozen=True):
     """Devices that work at the same time on one run of layers."""
 
     share: float  # of what is not in host RAM
@@ -28,8 +28,7 @@ class Stage:
     flops_per_s: float | None
 
 
-@dataclass(frozen=True, slots=True)
-class Offload:
+class Offload(Struct, frozen=True):
     """The part of a model that is read from host RAM."""
 
     bytes_per_s: float
@@ -40,8 +39,7 @@ class Offload:
     streamed_share: float = 0.0  # of the weights, copied to the GPU on every step
 
 
-@dataclass(frozen=True, slots=True)
-class ModelLayout:
+class ModelLayout(Struct, frozen=True):
     """One replica's stages, which a step passes through in turn."""
 
     stages: tuple[Stage, ...]

@@ -1,6 +1,6 @@
 """How much of a machine's memory a model can have, and the best split of one that needs more."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.collectors.readings.model import ModelShape
 from phasetop.monitor.roofline import step_cost as roofline
@@ -15,8 +15,7 @@ _SMALL_MAC_BYTES = 32 * GIB
 _EVERY_LAYER = 999
 
 
-@dataclass(frozen=True, slots=True)
-class Memory:
+class Memory(Struct, frozen=True):
     total_bytes: int
     allowed_bytes: float  # what the system lets a GPU have
     usable_bytes: float  # the most that can hold weights and KV
@@ -27,14 +26,12 @@ class Memory:
         return min(ROOMY_SHARE * self.allowed_bytes, self.usable_bytes)
 
 
-@dataclass(frozen=True, slots=True)
-class RamSpeed:
+class RamSpeed(Struct, frozen=True):
     bytes_per_s: float
     source: str
 
 
-@dataclass(frozen=True, slots=True)
-class Split:
+class Split(Struct, frozen=True):
     offload: Offload
     ram_bytes: float
     flags: str | None  # llama.cpp's; None where the layers are not known

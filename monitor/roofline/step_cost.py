@@ -1,14 +1,13 @@
 """The bytes and FLOPs of a forward pass, from a model's shape."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.collectors.readings.model import Attention, Layer, ModelShape
 
 STATE_FLOPS_PER_ELEMENT = 6  # decay, update and read-out, a multiply and an add each
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True):
     """One decode pass."""
 
     batch: float = 1.0

@@ -1,20 +1,20 @@
 """What one replica did between two readings. Such amounts add up, over time and over replicas."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
 from operator import attrgetter
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.engine import Counters, Histogram, Latencies, Quirks, Replica
 from phasetop.monitor.snapshot import histograms
 
 _CLEARLY_MORE = 1.3  # than the estimate: the steps were counted by several API servers
-COUNTERS = tuple(each.name for each in fields(Counters) if each.name != "unfinished_replies")
-HISTOGRAMS = tuple(each.name for each in fields(Latencies))
+COUNTERS = tuple(name for name in Counters.__struct_fields__ if name != "unfinished_replies")
+HISTOGRAMS = Latencies.__struct_fields__
 OUTCOMES = ("ended_requests", "failed_requests", "abandoned_requests")
 
 
-@dataclass(slots=True)
-class EngineDelta:
+class EngineDelta(Struct):
     # As in Counters.
     generated_tokens: float | None = None
     prompt_tokens_computed: float | None = None
@@ -68,7 +68,7 @@ class EngineDelta:
         return not (self.generated_tokens or self.prompt_tokens_computed or self.prefill_busy_s or self.steps)
 
 
-_AMOUNTS = tuple(each.name for each in fields(EngineDelta) if each.name not in HISTOGRAMS)
+_AMOUNTS = tuple(name for name in EngineDelta.__struct_fields__ if name not in HISTOGRAMS)
 _KEPT_HISTOGRAMS = tuple(name for name in HISTOGRAMS if name != "step_tokens")
 _amounts_of, _histograms_of = attrgetter(*_AMOUNTS), attrgetter(*_KEPT_HISTOGRAMS)
 

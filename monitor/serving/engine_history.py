@@ -1,9 +1,11 @@
 """The readings of one server, reduced to a window and a total across its restarts."""
 
 import math
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.engine import EngineReading, Quirks, Replica
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.serving.deltas import EngineDelta, has_fallen, total_of, work_between
 from phasetop.monitor.serving.polls import Poll, PollWindow
 from phasetop.monitor.serving.rates import figures
@@ -19,8 +21,7 @@ _PARTIAL = "The server's reply lacks counters that it had a moment ago. Look at 
 _SEVERAL = "Its counters jump about, so several servers seem to share this URL. Name each one, or use --prometheus."
 
 
-@dataclass(slots=True)
-class _Break:
+class _Break(Struct):
     """A break in the counters, and what its replicas have shown of it so far."""
 
     is_new_run: bool

@@ -3,9 +3,11 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from statistics import median
 
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.serving.rates import ratio
 from phasetop.monitor.snapshot import histograms
@@ -14,8 +16,7 @@ from phasetop.monitor.snapshot.server import Figures, Latency, Snapshot
 _LEAST_SAMPLES = 3
 
 
-@dataclass(frozen=True, slots=True)
-class FleetTotals:
+class FleetTotals(Struct, frozen=True):
     """Of the servers that give figures now."""
 
     servers: int
@@ -76,8 +77,7 @@ def replica_rows(snapshot: Snapshot) -> tuple[Snapshot, ...]:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class _Trait:
+class _Trait(Struct, frozen=True):
     """A way to differ. It takes both the factor and the gap, so that noise around a small value is not one."""
 
     label: str

@@ -10,7 +10,7 @@ The idea: find the time spent in plain decode steps, and call the rest of the bu
 A step that holds both phases reads the weights once for both, so each is given half of a plain step's cost.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.collectors.readings.engine import Histogram, Replica
 from phasetop.monitor.serving.deltas import EngineDelta
@@ -20,8 +20,7 @@ _SLOW_STEP = 1.6  # times a plain step: beyond what noise does to one
 _STEP_DRIFT = 0.15  # how far a plain step's cost may be from the last one seen, as a standard deviation
 
 
-@dataclass(frozen=True, slots=True)
-class _Samples:
+class _Samples(Struct, frozen=True):
     """Some of a histogram's observations, and the bounds of their sum."""
 
     count: float = 0.0

@@ -1,15 +1,16 @@
 """The polls within the window, and among them the present spell of work."""
 
 from collections import deque
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.serving.deltas import EngineDelta
 from phasetop.monitor.serving.rates import ratio
 from phasetop.monitor.snapshot.server import Figures
 
 
-@dataclass(frozen=True, slots=True)
-class Poll:
+class Poll(Struct, frozen=True):
     """The time between two readings, over all replicas."""
 
     start_s: float
@@ -26,8 +27,7 @@ class Poll:
         return ratio(sum(amounts), self.end_s - self.start_s) if amounts else None
 
 
-@dataclass(frozen=True, slots=True)
-class _Start:
+class _Start(Struct, frozen=True):
     """The start of a poll, and all that was done before it."""
 
     time_s: float

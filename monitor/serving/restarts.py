@@ -5,7 +5,8 @@ counters hold a lifetime's work that must not be taken for new.
 """
 
 from collections import deque
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.engine import Replica
 from phasetop.monitor.serving.deltas import EngineDelta, has_fallen
@@ -37,8 +38,7 @@ def _rise(after: Replica, before: Replica, name: str) -> float:
     return 0.0 if now is None or then is None else now - then
 
 
-@dataclass(slots=True)
-class Dip:
+class Dip(Struct):
     """A fall with no other sign of a restart. What is counted after it is held apart until that is settled."""
 
     time_s: float  # of `before`

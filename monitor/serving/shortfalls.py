@@ -1,9 +1,9 @@
 """Keeps a counter that dips or vanishes, and then returns, from being counted twice."""
 
-from dataclasses import replace
 from operator import attrgetter
 
 from phasetop.collectors.readings.engine import Counters, Histogram, Latencies, Replica
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.serving.deltas import COUNTERS, HISTOGRAMS, OUTCOMES
 
 _counters_of, _histograms_of = attrgetter(*COUNTERS), attrgetter(*HISTOGRAMS)

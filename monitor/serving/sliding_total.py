@@ -1,15 +1,15 @@
 """The total of a replica's work over the window, at a cost that does not grow with the window's length."""
 
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.serving.deltas import EngineDelta, total_of
 
 _MOST_RECENT = 12  # so the default window is simply added up
 
 
-@dataclass(frozen=True, slots=True)
-class Interval:
+class Interval(Struct, frozen=True):
     start_s: float
     end_s: float
     work: EngineDelta

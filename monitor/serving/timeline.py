@@ -3,9 +3,9 @@
 import functools
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.serving.polls import Poll
 from phasetop.monitor.serving.rates import ratio
 from phasetop.monitor.snapshot.server import ChartPoint, DevicePoint, Snapshot

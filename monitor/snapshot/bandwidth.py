@@ -1,10 +1,9 @@
 """What goes into the live roofline, and what comes out of it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Load:
+class Load(Struct, frozen=True):
     """The work that a server did over a window, summed over its replicas."""
 
     steps_per_s: float  # forward passes per wall second
@@ -20,8 +19,7 @@ class Load:
     engine_bytes_per_s: float | None = None  # the engine's own estimate of the bytes read, per GPU
 
 
-@dataclass(frozen=True, slots=True)
-class BandwidthView:
+class BandwidthView(Struct, frozen=True):
     """Memory traffic against its ceiling. Each None that the panel shows as a dash has its reason beside it."""
 
     bytes_per_s: float | None = None

@@ -1,9 +1,10 @@
 """The table of headline figures. The JSON, `watch`, the limits, the exporter and the screen all follow from it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.server import Figures, Snapshot
@@ -12,8 +13,7 @@ Unit = Literal["time", "share", "bytes_per_s", "number"]
 Style = Callable[[float | None], str]
 
 
-@dataclass(frozen=True, slots=True)
-class Figure:
+class Figure(Struct, frozen=True):
     name: str  # in the JSON, and everywhere in the code
     label: str  # in words
     unit: Unit

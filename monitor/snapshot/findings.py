@@ -1,8 +1,9 @@
 """What the diagnosis says of a target."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.monitor.formats.numbers import counted
 from phasetop.monitor.snapshot.hardware import Severity
@@ -27,8 +28,7 @@ VerdictKind = Literal[
 Tone = Literal["good", "neutral", "doubt", "fault"]
 
 
-@dataclass(frozen=True, slots=True)
-class VerdictRow:
+class VerdictRow(Struct, frozen=True):
     title: str  # how its line begins, or what stands in it
     tone: Tone
     meaning: str
@@ -62,8 +62,7 @@ VERDICTS: Mapping[VerdictKind, VerdictRow] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Struct, frozen=True):
     id: str
     severity: Severity
     summary: str  # one line, with the key numbers
@@ -77,8 +76,7 @@ class Finding:
     unsure: bool = False  # watching for longer may make it a warning
 
 
-@dataclass(frozen=True, slots=True)
-class Unseen:
+class Unseen(Struct, frozen=True):
     """Why a check could not be made, and how to get it."""
 
     why: str
@@ -90,15 +88,13 @@ class Unseen:
         return f"{self.why}; {self.how}" if self.how else self.why
 
 
-@dataclass(frozen=True, slots=True)
-class CheckNotMade:
+class CheckNotMade(Struct, frozen=True):
     id: str  # of its rule
     label: str
     reason: Unseen
 
 
-@dataclass(frozen=True, slots=True)
-class Episode:
+class Episode(Struct, frozen=True):
     """One stretch in which a finding held."""
 
     id: str
@@ -108,8 +104,7 @@ class Episode:
     ended_s: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Diagnosis:
+class Diagnosis(Struct, frozen=True):
     headline: str = ""  # for people; code goes by `kind`
     kind: VerdictKind = "unavailable"
     findings: tuple[Finding, ...] = ()  # the root cause first

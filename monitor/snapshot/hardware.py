@@ -1,15 +1,15 @@
 """The hardware as the screen and the JSON show it: readings, judged over a window."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.hardware import BusyProgram, DeviceProcess, PcieLink, UnreadGpu
 
 Severity = Literal["info", "warning", "critical"]
 
 
-@dataclass(frozen=True, slots=True)
-class Throttle:
+class Throttle(Struct, frozen=True):
     """One thing that is holding a device back."""
 
     reason: str  # a stable id for the JSON, such as "thermal" or "power_cap"
@@ -19,8 +19,7 @@ class Throttle:
     clock_lost_share: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class HostLoad:
+class HostLoad(Struct, frozen=True):
     """How the CPU and RAM are treating the target's processes, as means over the window."""
 
     cores: int  # logical
@@ -41,8 +40,7 @@ class HostLoad:
     busy_programs: tuple[BusyProgram, ...] = ()  # other than the server, busiest first; only while the CPU is contended
 
 
-@dataclass(frozen=True, slots=True)
-class DeviceView:
+class DeviceView(Struct, frozen=True):
     """An accelerator, or the host's CPU and RAM."""
 
     key: str
@@ -85,8 +83,7 @@ class DeviceView:
     is_display_chip: bool = False  # a PC processor's small integrated GPU, which is no better for a model than its CPU
 
 
-@dataclass(frozen=True, slots=True)
-class HardwareView:
+class HardwareView(Struct, frozen=True):
     """Everything known about the hardware behind one target."""
 
     devices: tuple[DeviceView, ...] = ()  # accelerators first, the host last

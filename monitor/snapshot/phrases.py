@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView, Severity, Throttle
@@ -48,8 +49,7 @@ def describe_throttle(throttle: Throttle) -> str:
     return throttle.label + lost + time
 
 
-@dataclass(frozen=True, slots=True)
-class ThrottleSummary:
+class ThrottleSummary(Struct, frozen=True):
     text: str
     severity: Severity | None = None
     extent: str = ""  # the end of `text`: how much and how often

@@ -1,6 +1,6 @@
 """A target's single requests, as far as the sockets and the proxy show them."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.collectors.readings.request import CacheMiss, Excerpt, PromptChange, Request, Source
 
@@ -8,8 +8,7 @@ from phasetop.collectors.readings.request import CacheMiss, Excerpt, PromptChang
 __all__ = ["CacheMiss", "Excerpt", "PromptChange", "Request", "RequestsView"]
 
 
-@dataclass(frozen=True, slots=True)
-class RequestsView:
+class RequestsView(Struct, frozen=True):
     sources: tuple[Source, ...] = ()  # those that can see requests now
     problem: str | None = None  # why none can, and the way round
     partial: str | None = None  # which requests the sources cannot see, if there may be such

@@ -1,7 +1,8 @@
 """All that is known about one target at one moment. Every screen, line and report is drawn from this."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.engine import Histogram, Replica, ServerInfo, Slot, Status
 from phasetop.collectors.readings.model import ModelShape
@@ -27,8 +28,7 @@ __all__ += ["ServerInfo", "Slot"]
 Bucket = tuple[float, float | None]  # the last has no upper edge
 
 
-@dataclass(frozen=True, slots=True)
-class Latency:
+class Latency(Struct, frozen=True):
     """The mean is exact. A percentile is known only to lie within a bucket."""
 
     mean_s: float | None = None
@@ -41,8 +41,7 @@ class Latency:
     ordered_s: tuple[float, ...] = ()  # every sample, where all are known one by one
 
 
-@dataclass(frozen=True, slots=True)
-class Figures:
+class Figures(Struct, frozen=True):
     """What a server did over a span of time: the window, or everything since phasetop attached."""
 
     span_s: float = 0.0
@@ -82,8 +81,7 @@ class Figures:
         return 1 / self.itl.mean_s if self.itl.mean_s else None
 
 
-@dataclass(frozen=True, slots=True)
-class LastKnown:
+class LastKnown(Struct, frozen=True):
     """The last window that had a figure which the present one lacks."""
 
     figures: Figures
@@ -91,16 +89,14 @@ class LastKnown:
     estimated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicaView:
+class ReplicaView(Struct, frozen=True):
     """One of several engines behind a URL."""
 
     latest: Replica
     now: Figures
 
 
-@dataclass(frozen=True, slots=True)
-class ChartPoint:
+class ChartPoint(Struct, frozen=True):
     """One column of the charts. A figure that was unknown then is None, and leaves a gap."""
 
     time_s: float
@@ -119,8 +115,7 @@ class ChartPoint:
     number: int = 0  # of its tick
 
 
-@dataclass(frozen=True, slots=True)
-class DevicePoint:
+class DevicePoint(Struct, frozen=True):
     key: str
     busy_share: float | None
     power_watts: float | None
@@ -129,8 +124,7 @@ class DevicePoint:
     throttled: bool
 
 
-@dataclass(frozen=True, slots=True)
-class ProbeSpeeds:
+class ProbeSpeeds(Struct, frozen=True):
     """What the last probe measured, for a server that exposes nothing itself."""
 
     ttft_s: float | None = None
@@ -144,8 +138,7 @@ class ProbeSpeeds:
     tokens_per_chunk: float | None = None  # of its stream
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     time_s: float
     target: str  # its URL
     name: str  # as the screen calls it

@@ -1,15 +1,15 @@
 """The one formatter of figures: it gives each its `~`, its `–` and its age."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.figures import FIGURES, Style
 from phasetop.monitor.snapshot.server import Figures, Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class Shown:
+class Shown(Struct, frozen=True):
     """A figure as people see it."""
 
     text: str

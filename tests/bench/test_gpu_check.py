@@ -1,9 +1,9 @@
 import json
 import sys
 import time
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from bench import gpu_check
 from phasetop.collectors.readings.hardware import DeviceReading

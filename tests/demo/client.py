@@ -1,7 +1,9 @@
 """The least that it takes to talk to the simulated server."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from phasetop.demo.scenarios import SCENARIOS
 

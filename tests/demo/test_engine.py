@@ -1,7 +1,7 @@
 from contextlib import ExitStack
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench.virtual import VirtualEndpoint

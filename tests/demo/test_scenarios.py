@@ -1,7 +1,8 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 import pytest
+from msgspec.structs import replace
 
 from bench.audited import AuditedSimulation, Truth
 from phasetop.demo.scenarios import DEFAULT_SCENARIO, SCENARIOS

@@ -1,7 +1,7 @@
 import time
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from phasetop.collectors.engines.source import EngineSource
 from phasetop.collectors.transport.address import parse_address

@@ -1,7 +1,8 @@
 """Servers to draw, and the screen as plain text."""
 
 import functools
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from bench import captures
 from bench.simulated import Simulated

@@ -1,8 +1,8 @@
 import random
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 from rich.cells import cell_len
 
 from bench import captures

@@ -2,10 +2,10 @@
 
 import colorsys
 import re
-from dataclasses import replace
 from operator import attrgetter
 
 import pytest
+from msgspec.structs import replace
 from rich.color import Color
 
 from phasetop.monitor.formats import numbers

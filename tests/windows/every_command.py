@@ -3,7 +3,6 @@
 It needs only an installed phasetop, so it also runs where the tests cannot: under Wine, or on a bare Windows or Mac.
 """
 
-import dataclasses
 import json
 import os
 import subprocess
@@ -12,6 +11,8 @@ import tempfile
 import time
 import urllib.request
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from phasetop.demo.scenarios import SCENARIOS
 from phasetop.demo.server import DemoServer
@@ -90,9 +91,7 @@ def main():
         with DemoServer(SCENARIOS["healthy"]) as server:
             watching(server.url)
             into_a_closed_pipe(server.url)
-        with DemoServer(
-            dataclasses.replace(SCENARIOS["idle"], card=Card(bytes_per_s=4e12, flops_per_s=1e15))
-        ) as server:
+        with DemoServer(replace(SCENARIOS["idle"], card=Card(bytes_per_s=4e12, flops_per_s=1e15))) as server:
             sending(server.url)
     print(f"Every command ran on {sys.platform}.")
 

@@ -1,7 +1,8 @@
 """Boxes, bars and large digits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.themes.glyphs import Glyphs
 from phasetop.widgets.draw.rows import Row, clip, fill, width_of
@@ -21,8 +22,7 @@ _BIG = dict(
 ) | {"~": (" ", "~", " "), "–": ("   ", "╶─╴", "   ")}
 
 
-@dataclass(slots=True)
-class Panel:
+class Panel(Struct):
     """What goes in a box, and in the corners of its border."""
 
     title: str

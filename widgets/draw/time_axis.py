@@ -6,9 +6,10 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from phasetop.monitor.snapshot.server import ChartPoint
 from phasetop.widgets.draw.rows import Row
@@ -25,8 +26,7 @@ class Mark(NamedTuple):
     role: str
 
 
-@dataclass(frozen=True, slots=True)
-class TimeAxis:
+class TimeAxis(Struct, frozen=True):
     """The newest point is on the right."""
 
     history: Sequence[ChartPoint]

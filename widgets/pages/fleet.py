@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.serving.fleet import fleet_totals, odd_one_out, replica_rows
@@ -31,8 +32,7 @@ _ORDERS = ("verdict", "name", *(heading for heading, _, _ in _COLUMNS))
 _URGENCY = {"bad": 0, "warn": 1}
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
+class _Entry(Struct, frozen=True):
     choice: Choice
     snapshot: Snapshot
     odd: str | None

@@ -1,7 +1,8 @@
 """The dashboard. A larger terminal gets taller charts and more panels, and a panel with no figures gives way."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from phasetop.widgets.draw.boxes import Panel, boxed
 from phasetop.widgets.draw.rows import Row, beside, dimmed, joined, shares

@@ -2,13 +2,13 @@
 
 import functools
 import pkgutil
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.widgets.pages.page import Page
 
 
-@dataclass(frozen=True, slots=True)
-class PageRow:
+class PageRow(Struct, frozen=True):
     name: str  # of its file too; its class is that name with a capital
     key: str | None
     help: str

@@ -1,6 +1,6 @@
 """The one line that says how a server is doing."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.monitor.snapshot.server import Snapshot
 from phasetop.widgets.panels.view import SEVERITIES
@@ -10,8 +10,7 @@ TONES = {"good": ("✓", "ok"), "neutral": ("○", "muted"), "doubt": ("◐", "w
 _STATES = {"down": ("■", "bad"), "unauthorized": ("■", "bad"), "loading": ("◐", "muted"), "sleeping": ("○", "muted")}
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     mark: str
     role: str
     text: str

@@ -1,7 +1,8 @@
 """What the pages draw from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.figures import Style
@@ -15,8 +16,7 @@ from phasetop.widgets.draw.time_axis import Mark, TimeAxis, axis_row, clock_mark
 SEVERITIES = {"critical": ("■", "bad"), "warning": ("▲", "warn"), "info": ("●", "accent")}
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(Struct, frozen=True):
     """Made anew for each frame."""
 
     snapshot: Snapshot

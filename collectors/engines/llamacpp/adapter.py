@@ -4,7 +4,6 @@
 loads it, unless it says `autoload=false`.
 """
 
-from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +15,7 @@ from phasetop.collectors.engines.llamacpp.kv_pool import KvPool
 from phasetop.collectors.engines.llamacpp.replies import METRIC_NAMES, SlotState, Totals, read_slots, read_totals
 from phasetop.collectors.readings.engine import EngineReading, Quirks, ServerInfo
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import ExpositionReader
 from phasetop.collectors.transport.http import Reply
 from phasetop.collectors.transport.json_fields import field, objects, whole, words

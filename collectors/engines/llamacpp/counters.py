@@ -7,7 +7,8 @@ first token or its end. So the slots lead, and the metrics settle the difference
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+
+from msgspec import Struct
 
 from phasetop.collectors.engines.llamacpp.replies import SlotState, Totals
 from phasetop.collectors.engines.llamacpp.slots import Activity, SlotTracker
@@ -15,7 +16,7 @@ from phasetop.collectors.readings.engine import Counters, Histogram, Latencies, 
 
 _PRINTED_DIGITS = 6
 _LONGEST_QUEUE = 10_000
-NO_TOTALS = Totals(**dict.fromkeys((each.name for each in fields(Totals)), None))
+NO_TOTALS = Totals(**dict.fromkeys(Totals.__struct_fields__, None))
 
 
 def _resolution(value: float | None) -> float:
@@ -23,8 +24,7 @@ def _resolution(value: float | None) -> float:
     return 10.0 ** (math.floor(math.log10(value)) + 1 - _PRINTED_DIGITS) if value else 0.0
 
 
-@dataclass(slots=True)
-class _Balance:
+class _Balance(Struct):
     """What the metrics have reported for ended requests, less what the slots had already shown of them."""
 
     owed: float = 0.0
@@ -40,8 +40,7 @@ class _Balance:
         return max(lasting, 0.0)  # a shortfall is a cancelled request, which older builds leave out
 
 
-@dataclass(slots=True)
-class _Excess:
+class _Excess(Struct):
     """Time that was counted and should not have been. A counter cannot fall, so it comes off what is counted next."""
 
     seconds: float = 0.0
@@ -52,8 +51,7 @@ class _Excess:
         return seconds - taken
 
 
-@dataclass(slots=True)
-class _Mean:
+class _Mean(Struct):
     sum: float = 0.0
     count: float = 0.0
 

@@ -5,11 +5,11 @@ says which kind a server has: its command line does, and failing that, its behav
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from phasetop.collectors.engines.llamacpp.replies import SlotState, Totals
 from phasetop.collectors.readings.engine import Replica
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 
 _DEFAULT_SLOTS = 4  # which share a pool
 

@@ -1,14 +1,14 @@
 """llama-server's `/slots` and `/metrics`, in one form for all its generations. Prompt text is left behind here."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from phasetop.collectors.transport.exposition import Scrape
 from phasetop.collectors.transport.json_fields import field, objects, whole
 
 
-@dataclass(frozen=True, slots=True)
-class SlotState:
+class SlotState(Struct, frozen=True):
     index: int
     busy: bool
     task: int | None = None
@@ -24,8 +24,7 @@ class SlotState:
     cached: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Totals:
+class Totals(Struct, frozen=True):
     """Tokens and seconds here move at a request's first token or at its end. Only `steps` and the gauges are live."""
 
     prompt_tokens: float | None

@@ -1,15 +1,16 @@
 """Follows each of llama-server's slots from poll to poll, and says what happened in between."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from msgspec import Struct, field
 
 from phasetop.collectors.engines.llamacpp.replies import SlotState
 from phasetop.collectors.readings.engine import Slot
+from phasetop.collectors.readings.records import replace
 
 
-@dataclass(slots=True)
-class _Request:
+class _Request(Struct):
     task: int | None
     tokens: int = 0
     decode_s: float = 0.0  # the time, and the gaps, between polls that both saw it decoding
@@ -20,8 +21,7 @@ class _Request:
     left_over: int | None = None  # the count of the request before it, which its slot may still show
 
 
-@dataclass(slots=True)
-class Activity:
+class Activity(Struct):
     """What the slots did between two polls."""
 
     tokens: int = 0

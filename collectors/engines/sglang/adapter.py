@@ -1,6 +1,5 @@
 """SGLang. Its `/health` generates a token and several of its GET routes act, so the allow-list matters most here."""
 
-from dataclasses import replace
 from typing import Any
 
 from phasetop.collectors.engines.adapter import SERVER_FIGURES, Adapter, Connection
@@ -10,6 +9,7 @@ from phasetop.collectors.engines.sglang.loads import LoadReport, SchedulerLedger
 from phasetop.collectors.engines.sglang.running import RunningCount
 from phasetop.collectors.readings.engine import EngineReading, Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.process import Launch
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import Scrape
 from phasetop.collectors.transport.json_fields import field, whole, words
 

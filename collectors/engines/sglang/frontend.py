@@ -1,11 +1,10 @@
 """What SGLang's HTTP server counts for all replicas at once: latencies, first tokens, and how requests ended."""
 
-from dataclasses import replace
-
 from phasetop.collectors.engines.outcomes import generates, replies_of
 from phasetop.collectors.engines.sglang import metrics
 from phasetop.collectors.engines.vllm_like import less
 from phasetop.collectors.readings.engine import Counters, Replica
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import Scrape
 
 _FIRST_TOKENS = f"{metrics.FRONTEND_HISTOGRAMS['ttft'][0]}_count"

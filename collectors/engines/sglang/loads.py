@@ -1,11 +1,13 @@
 """SGLang's `/v1/loads`: fresher than the gauges, with each scheduler's limit and its own time in each phase."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from msgspec import Struct
+
 from phasetop.collectors.readings.engine import Counters, Replica, WaitReason
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.http import Reply
 from phasetop.collectors.transport.json_fields import amount, objects, whole, words
 
@@ -13,8 +15,7 @@ _MOST_RESERVED_TOKENS = 4096  # the scheduler keeps this much KV, at most, for t
 _NEARLY_FULL = 0.9  # of the slots: the count is a little behind
 
 
-@dataclass(frozen=True, slots=True)
-class Load:
+class Load(Struct, frozen=True):
     """One scheduler's last report. It makes one at each prefill, every 15 decode steps, and each second when idle."""
 
     made_at: float | None  # by the server's clock
@@ -42,8 +43,7 @@ class Load:
     decode_tokens: float
 
 
-@dataclass(frozen=True, slots=True)
-class LoadReport:
+class LoadReport(Struct, frozen=True):
     time_s: float
     run_id: str | None
     device: str | None

@@ -1,10 +1,9 @@
 """SGLang's `/metrics`: the names, and the part that each replica's scheduler reports."""
 
-from dataclasses import replace
-
 from phasetop.collectors.engines.vllm_like import MetricNames, label_number
 from phasetop.collectors.plain_text import plain_text
 from phasetop.collectors.readings.engine import Counters, Replica
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import ExpositionReader, Labels, Scrape
 
 LIVE_TOKENS = "realtime_tokens_total"

@@ -5,11 +5,10 @@ counts of admitted and of finished requests are live, so their difference is use
 so it is set right whenever a report can be trusted.
 """
 
-from dataclasses import replace
-
 from phasetop.collectors.engines.sglang import metrics
 from phasetop.collectors.engines.sglang.loads import LoadReport
 from phasetop.collectors.readings.engine import Replica
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.exposition import Scrape
 
 _LONGEST_UNCHECKED_S = 30.0

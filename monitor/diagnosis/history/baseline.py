@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.snapshot.server import Figures
 
@@ -15,8 +16,7 @@ _SHORT_CONTEXT_TOKENS = 2048
 _Shape = tuple[int, int, int]
 
 
-@dataclass(slots=True)
-class Usual:
+class Usual(Struct):
     step_s: float
     seen_s: float = 0.0
     abnormal_s: float = 0.0

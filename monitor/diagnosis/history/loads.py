@@ -1,7 +1,8 @@
 """The times at which a server that stayed up loaded a model that it had loaded before."""
 
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.snapshot.server import Snapshot
 
@@ -10,8 +11,7 @@ _REMEMBERED_S = 1800.0
 _OUR_OWN_S = 5.0  # after a probe
 
 
-@dataclass(frozen=True, slots=True)
-class Reload:
+class Reload(Struct, frozen=True):
     time_s: float
     load_s: float | None  # as far as the polls saw it
     unloaded_s: float  # how long the server was seen with no model before it

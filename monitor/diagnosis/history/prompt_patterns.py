@@ -5,9 +5,10 @@ No text is seen. Unrelated prompts miss the cache too, so a miss alone proves no
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
+
+from msgspec import Struct
 
 LONG_TOKENS = 256
 _LOOKED_AT = 20
@@ -24,8 +25,7 @@ _SAME_LENGTH = 0.04
 _MISSES_IN_A_ROW = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(Struct, frozen=True):
     """One prompt, or the mean of several that reached their first token within one tick."""
 
     time_s: float
@@ -42,8 +42,7 @@ class Prompt:
         return self.computed >= max(LONG_TOKENS, self.cached)
 
 
-@dataclass(frozen=True, slots=True)
-class Pattern:
+class Pattern(Struct, frozen=True):
     kind: Literal["growing", "collapsed", "alike"]
     prompts: tuple[Prompt, ...]  # those that missed
     new_tokens: float  # what a working cache would have left of each

@@ -3,7 +3,7 @@
 It is taken from the gaps between tokens that the engine timed, so a prompt with no stream beside it loses nothing.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.monitor.diagnosis.history.tick import TickDelta
 from phasetop.monitor.snapshot.server import Figures
@@ -14,8 +14,7 @@ _PLAINLY_SLOW_GAP_S = 0.5  # where the usual gap is not known
 _BLOCKED_TICKS = 1.5  # a reply this late waited behind one batch
 
 
-@dataclass(slots=True)
-class Stall:
+class Stall(Struct):
     ended_s: float
     step_s: float | None  # between two tokens, with no prompt in the way
     most_running: float = 0.0  # with fewer than two, the prompt had no stream beside it

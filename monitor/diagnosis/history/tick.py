@@ -1,12 +1,11 @@
 """What a server did between two ticks. The window's means blur the order of events, and a diagnosis needs it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from phasetop.monitor.snapshot.server import Figures, Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class TickDelta:
+class TickDelta(Struct, frozen=True):
     time_s: float
     elapsed_s: float
     running: float

@@ -1,9 +1,9 @@
 """A model that runs on the CPU although the machine has a GPU."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from phasetop.collectors.readings.hardware import UnreadGpu
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.diagnosis import needs
 from phasetop.monitor.diagnosis.advice import Advice
 from phasetop.monitor.diagnosis.context import RuleContext, gain

@@ -1,8 +1,8 @@
 """Every rule, root causes first, and how each stands to the others."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.diagnosis.rule import Rule
 from phasetop.monitor.diagnosis.rules import (
     abandoned_requests,

@@ -1,7 +1,6 @@
 """The speed to expect of the present load if the whole model were on the GPU."""
 
-from dataclasses import replace
-
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.diagnosis.context import RuleContext
 from phasetop.monitor.roofline import step_cost as roofline
 from phasetop.monitor.roofline.healthy_band import healthy_band

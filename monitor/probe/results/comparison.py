@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.monitor.formats.stats import Spread, median
 from phasetop.monitor.probe.results.result import ProbeResult
@@ -19,16 +20,14 @@ _LIKE_SIZE_RATIO = 1.15
 _RANGE_IN_DEVIATIONS = (1.13, 1.69, 2.06, 2.33, 2.53, 2.7, 2.85, 2.97, 3.08)
 
 
-@dataclass(frozen=True, slots=True)
-class ProbeMeasure:
+class ProbeMeasure(Struct, frozen=True):
     label: str
     unit: Unit
     runs: Spread
     prompt_tokens: float | None = None  # where it depends on the prompt's length
 
 
-@dataclass(frozen=True, slots=True)
-class SavedProbe:
+class SavedProbe(Struct, frozen=True):
     """As much of a probe as a comparison needs."""
 
     setup: Mapping[str, str | None]  # engine, model and the like
@@ -41,8 +40,7 @@ class SavedProbe:
     whole: object = None  # the file's JSON
 
 
-@dataclass(frozen=True, slots=True)
-class ProbeChange:
+class ProbeChange(Struct, frozen=True):
     name: str
     before: ProbeMeasure
     after: ProbeMeasure
@@ -51,8 +49,7 @@ class ProbeChange:
     verdict: Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     before: SavedProbe
     after: SavedProbe
     setup_changes: tuple[tuple[str, str | None, str | None], ...]

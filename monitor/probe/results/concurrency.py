@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.monitor.formats.stats import Spread, median, spread
 from phasetop.monitor.probe.results.sample import Sample
@@ -18,8 +19,7 @@ _STALL_GAPS = 3  # a gap this many times the usual one is a stall
 _BLOCKING_SHARE = 0.7
 
 
-@dataclass(frozen=True, slots=True)
-class ConcurrencyLevel:
+class ConcurrencyLevel(Struct, frozen=True):
     streams: int
     prompt_tokens: float
     together: int  # the most that were seen decoding at once
@@ -29,8 +29,7 @@ class ConcurrencyLevel:
     ttft_s: Spread
 
 
-@dataclass(frozen=True, slots=True)
-class Concurrency:
+class Concurrency(Struct, frozen=True):
     levels: tuple[ConcurrencyLevel, ...]
 
     @property
@@ -49,8 +48,7 @@ class Concurrency:
         return max(level.together for level in self.levels) if short else None
 
 
-@dataclass(frozen=True, slots=True)
-class Round:
+class Round(Struct, frozen=True):
     pattern: Pattern
     prompt_tokens: int
     ttft_s: float
@@ -62,8 +60,7 @@ class Round:
     chunk_tokens: float | None
 
 
-@dataclass(frozen=True, slots=True)
-class Interference:
+class Interference(Struct, frozen=True):
     rounds: tuple[Round, ...]
     alone_ttft_s: float | None
     discarded: int  # the stream ended before the long prompt was done

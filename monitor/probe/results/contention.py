@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.snapshot.server import Snapshot
 
@@ -14,15 +15,13 @@ _SPARE_TOKENS = 48
 _SPARE_SHARE = 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class OwnRequest:
+class OwnRequest(Struct, frozen=True):
     sent_s: float
     output_tokens: int  # at most
     ended_s: float = math.inf
 
 
-@dataclass(frozen=True, slots=True)
-class LoadSample:
+class LoadSample(Struct, frozen=True):
     """The little that is kept of each snapshot."""
 
     time_s: float

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.formats.stats import median
 from phasetop.monitor.probe.results.sample import Sample
@@ -18,8 +19,7 @@ _DECODE_GROWTH = 0.2
 _LEAST_TOKEN_S = 1e-6
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
+class Pace(Struct, frozen=True):
     floor_s: float = 0.0
     waits: tuple[tuple[float, float], ...] = ()  # tokens and TTFT, by size
     steps: tuple[tuple[float, float], ...] = ()  # context and seconds a token, by size

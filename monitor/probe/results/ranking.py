@@ -1,16 +1,16 @@
 """Any number of probes in order, as far as their noise lets them be told apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
+
+from msgspec import Struct
 
 from phasetop.monitor.probe.results.comparison import SavedProbe, compare
 
 _DECIDED = ("better", "worse")
 
 
-@dataclass(frozen=True, slots=True)
-class Ranking:
+class Ranking(Struct, frozen=True):
     """By one figure."""
 
     name: str

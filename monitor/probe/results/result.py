@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
+
+from msgspec import Struct, field
 
 from phasetop.collectors.readings.process import Launch
 from phasetop.collectors.readings.stream import Failure, FailureKind
@@ -33,8 +34,7 @@ Answer = Literal["right", "wrong", "unfinished"]
 SINGLE_TESTS = ("quick", "prompt", "depth", "cache", "concurrency", "interference")
 
 
-@dataclass(frozen=True)
-class ProbeResult:
+class ProbeResult(Struct, frozen=True, dict=True):
     test: str
     server: Snapshot
     budget_s: float
@@ -221,8 +221,7 @@ class ProbeResult:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class ProbeProgress:
+class ProbeProgress(Struct, frozen=True):
     share_done: float
     step: str
     partial: ProbeResult

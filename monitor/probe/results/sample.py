@@ -2,9 +2,10 @@
 
 import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
+
+from msgspec import Struct
 
 from phasetop.collectors.readings.stream import Arrival, ServerTimings, StreamReading
 from phasetop.monitor.probe.results.sanity import Flaw, find_flaw
@@ -21,8 +22,7 @@ _BURST_S = 0.002
 _FASTEST_TOKEN_S = 0.0002  # no model decodes one stream this fast
 
 
-@dataclass(frozen=True, slots=True)
-class Tag:
+class Tag(Struct, frozen=True):
     """A request's place in a test."""
 
     test: str
@@ -31,8 +31,7 @@ class Tag:
     content: Content = "prose"
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(Struct, frozen=True):
     tag: Tag
     sent_s: float
     ended_s: float

@@ -1,7 +1,8 @@
 """Prefill and decode speeds out of a probe's requests, and the quick test's figures."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.formats.stats import Spread, median, percentile, spread
 from phasetop.monitor.probe.results.sample import LEAST_TIMED_TOKENS, Content, Role, Sample
@@ -14,8 +15,7 @@ _LEAST_CLEAR_S = 0.02
 _LEAST_RELOAD_S = 0.5
 
 
-@dataclass(frozen=True, slots=True)
-class Floor:
+class Floor(Struct, frozen=True):
     """What a request costs however short it is: the network, tokenising, scheduling and one pass."""
 
     ttft_s: Spread
@@ -23,8 +23,7 @@ class Floor:
     outside_prefill_s: Spread | None  # the part that is not prefill, where the server times its own
 
 
-@dataclass(frozen=True, slots=True)
-class Decode:
+class Decode(Struct, frozen=True):
     content: Content
     tokens_per_s: Spread
     server_tokens_per_s: Spread | None
@@ -40,8 +39,7 @@ class Decode:
     left_out: int  # runs whose text was flawed
 
 
-@dataclass(frozen=True, slots=True)
-class Quick:
+class Quick(Struct, frozen=True):
     prompt_tokens: int
     prompt_counted: bool
     cold_cached_tokens: float | None  # the chat template, as a rule

@@ -1,7 +1,8 @@
 """One stream at a time: the wait against prompt length, decode against depth, and cold against cached."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from phasetop.monitor.formats.stats import Spread, median, relative_fit, spread
 from phasetop.monitor.probe.results.sample import Sample
@@ -17,8 +18,7 @@ _LEAST_CURVE_SHARE = 0.01  # of the longest wait; less is rounding, however sure
 _ROUND_SIZES = (250, 500, 1000, 2000, 4000, 8000, 12_000, 20_000, 32_000, 64_000)
 
 
-@dataclass(frozen=True, slots=True)
-class PromptPoint:
+class PromptPoint(Struct, frozen=True):
     size: int  # as asked for
     prompt_tokens: float
     cached_tokens: float
@@ -26,8 +26,7 @@ class PromptPoint:
     prefill_tokens_per_s: Spread | None
 
 
-@dataclass(frozen=True, slots=True)
-class WaitCurve:
+class WaitCurve(Struct, frozen=True):
     """TTFT = fixed + linear × N + quadratic × N²."""
 
     fixed_s: float
@@ -50,22 +49,19 @@ class WaitCurve:
         return self.linear_s / self.quadratic_s if self.quadratic_s else None
 
 
-@dataclass(frozen=True, slots=True)
-class PromptSweep:
+class PromptSweep(Struct, frozen=True):
     points: tuple[PromptPoint, ...]
     curve: WaitCurve | None
     predictions: tuple[tuple[int, float], ...]  # tokens, and the wait
 
 
-@dataclass(frozen=True, slots=True)
-class DepthPoint:
+class DepthPoint(Struct, frozen=True):
     size: int
     context_tokens: float  # half-way through the reply
     tokens_per_s: Spread
 
 
-@dataclass(frozen=True, slots=True)
-class DepthSweep:
+class DepthSweep(Struct, frozen=True):
     """A token's time = base + slope × context."""
 
     points: tuple[DepthPoint, ...]
@@ -77,14 +73,12 @@ class DepthSweep:
         return self.base_s / self.slope_s if self.base_s and self.slope_s else None
 
 
-@dataclass(frozen=True, slots=True)
-class CacheRow:
+class CacheRow(Struct, frozen=True):
     ttft_s: Spread
     cached_tokens: float | None
 
 
-@dataclass(frozen=True, slots=True)
-class CacheTrial:
+class CacheTrial(Struct, frozen=True):
     prompt_tokens: float
     cold: CacheRow
     cached: CacheRow

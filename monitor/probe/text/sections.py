@@ -2,8 +2,8 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.stream import FailureKind
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.formats.paths import without_folders

@@ -1,7 +1,8 @@
 """A run's report as JSON: the last line of `watch --json`, with the findings of the whole run and a `report` key."""
 
-from dataclasses import asdict, replace
+from msgspec.structs import asdict
 
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.limits.watch import LimitResult
 from phasetop.monitor.output.snapshot_json import Json, finding_json, snapshot_json, utc
 from phasetop.monitor.report.capacity import capacity, meets, saturation, share_met

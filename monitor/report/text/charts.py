@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from html import escape
 from itertools import groupby
+
+from msgspec import Struct
 
 _WIDTH, _HEIGHT = 480, 190
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 466, 10, 164
@@ -12,15 +13,13 @@ _MOST_STROKES = 8  # a line in more pieces, as TTFT is under a light load, reads
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
+class Line(Struct, frozen=True):
     label: str
     role: str  # a class of the stylesheet
     points: Sequence[tuple[float, float | None]]  # None leaves a gap
 
 
-@dataclass(frozen=True, slots=True)
-class ShadedSpan:
+class ShadedSpan(Struct, frozen=True):
     """A shaded stretch, or with no length a rule."""
 
     start: float
@@ -29,8 +28,7 @@ class ShadedSpan:
     label: str
 
 
-@dataclass(frozen=True, slots=True)
-class Axis:
+class Axis(Struct, frozen=True):
     end: float
     ticks: Sequence[tuple[float, str]]
     bands: Sequence[ShadedSpan] = ()

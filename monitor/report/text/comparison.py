@@ -1,8 +1,8 @@
 """A comparison of two recorded runs, as sections and as JSON."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
+from phasetop.collectors.readings.records import replace
 from phasetop.monitor.formats import numbers
 from phasetop.monitor.formats.sections import Fact, Section, Table, speed, tokens, wait
 from phasetop.monitor.output.snapshot_json import SCHEMA, Json

@@ -4,9 +4,9 @@ import contextlib
 import json
 import signal
 import socket
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from phasetop.cli.console.progress import ProgressBar
 from phasetop.cli.main import main

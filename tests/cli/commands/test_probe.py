@@ -1,12 +1,12 @@
 """The command, as a process, against the demo's server over real HTTP."""
 
-import dataclasses
 import json
 import signal
 import subprocess
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 from bench.engines import PHASETOP
 from phasetop.cli.main import main
@@ -25,7 +25,7 @@ def no_config(tmp_path, monkeypatch):
 
 
 def demo(**card):
-    return DemoServer(dataclasses.replace(SCENARIOS["idle"], card=Card(**card)))
+    return DemoServer(replace(SCENARIOS["idle"], card=Card(**card)))
 
 
 def start(server, *flags):

@@ -1,9 +1,9 @@
 """Where a prompt changed, why, and what the diagnosis makes of it."""
 
 import pickle
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from phasetop.collectors.readings.request import RequestReading
 from tests.collectors.proxy.traffic import NDJSON, Traffic, chat, chat_chunk, prose, sse

@@ -2,7 +2,8 @@
 
 import functools
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from phasetop.collectors.models.locate import find_shape
 from phasetop.collectors.readings.engine import Counters, EngineReading, Histogram, Latencies, Replica, ServerInfo

@@ -1,7 +1,7 @@
 import pickle
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from phasetop.monitor.diagnosis.diagnoser import HOLD_S, Diagnoser
 from phasetop.monitor.diagnosis.summary import DiagnosisSummary

@@ -2,11 +2,11 @@
 
 import functools
 import re
-from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 
 import pytest
+from msgspec.structs import replace
 
 from bench import captures
 from bench.diagnosis_accuracy import findings_of, late_visits, warnings_of

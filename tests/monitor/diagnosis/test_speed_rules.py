@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from phasetop.monitor.diagnosis.summary import DiagnosisSummary
 from phasetop.monitor.pipeline import ProbeEvent

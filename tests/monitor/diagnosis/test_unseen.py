@@ -1,10 +1,9 @@
 """Unseen is not fine: a fault that is found with every input is never ruled out with one input fewer."""
 
-import dataclasses
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import fields, replace
 
 from phasetop.collectors.readings.engine import Counters, EngineReading, Latencies
 from phasetop.collectors.readings.hardware import DeviceProcess, HardwareReading, PcieLink
@@ -79,8 +78,7 @@ NOT_HERE = {"reloading", "hidden_thinking", "prompt_truncated", "at_ceiling"}
 
 def optional_fields(record):
     """Those that this record has a value for, and that a source may leave out."""
-    fields = dataclasses.fields(record)
-    return [each.name for each in fields if each.default is None and getattr(record, each.name) is not None]
+    return [each.name for each in fields(record) if each.default is None and getattr(record, each.name) is not None]
 
 
 def of_engine(change):

@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from phasetop.collectors.readings.hardware import DeviceProcess, DeviceReading, DeviceSpec, HardwareReading, HostReading
 from phasetop.monitor.hardware.history import HardwareHistory, Placement

@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from phasetop.collectors.readings.hardware import DeviceReading, HardwareReading

@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from phasetop.collectors.readings.hardware import DeviceProcess
 from phasetop.monitor.output.doctor import Report

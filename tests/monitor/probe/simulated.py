@@ -1,7 +1,8 @@
 """Probes the demo's simulated server on its virtual clock, watched through the ordinary collectors."""
 
-import dataclasses
 import threading
+
+from msgspec.structs import replace
 
 from bench.virtual import VirtualEndpoint
 from phasetop.cli.options.settings import Settings
@@ -17,8 +18,8 @@ from phasetop.monitor.probe.runner import Probe
 class Simulated:
     def __init__(self, scenario="idle", plain=False, card=None, shows_slots=True, **engine):
         chosen = SCENARIOS[scenario]
-        settings = dataclasses.replace(chosen.engine, **engine)
-        self.scenario = dataclasses.replace(chosen, engine=settings, card=card or chosen.card)
+        settings = replace(chosen.engine, **engine)
+        self.scenario = replace(chosen, engine=settings, card=card or chosen.card)
         self.endpoint = VirtualEndpoint(self.scenario, plain)
         self.truth = CostModel(self.scenario.model, self.scenario.card, settings).coefficients
         target = simulated_target(self.endpoint, self.endpoint.launch if shows_slots else Launch(), Settings())

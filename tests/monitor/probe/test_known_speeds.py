@@ -1,9 +1,9 @@
 """Every test against servers whose true speeds are known. All time is virtual."""
 
-import dataclasses
 import re
 
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from phasetop.demo.settings import Card
@@ -166,7 +166,7 @@ def test_the_prompt_length_can_be_fixed():
 
 
 def test_all_runs_every_test_within_the_budget_and_the_stated_cost():
-    card = dataclasses.replace(Card(), flops_per_s=20e12)
+    card = replace(Card(), flops_per_s=20e12)
     server, progress = Simulated(card=card, slots=2, context_limit=4096), []
     probe = Probe(server.endpoint, server.look, "all", 100, on_progress=progress.append)
     most_sent, most_asked = (1000 * float(each) for each in re.findall(r"([\d.]+)k", probe.cost()))

@@ -2,7 +2,8 @@
 
 import gzip
 import json
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from bench.virtual import VirtualEndpoint
 from phasetop.cli.options.settings import Settings

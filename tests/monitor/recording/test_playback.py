@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from phasetop.monitor.recording import playback
 from phasetop.monitor.recording.playback import Playback

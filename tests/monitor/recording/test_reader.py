@@ -1,5 +1,4 @@
 import copy
-import dataclasses
 import gzip
 import json
 import random
@@ -9,6 +8,7 @@ import zlib
 from pathlib import Path
 
 import pytest
+from msgspec import Struct
 
 from phasetop.collectors.readings.engine import EngineReading
 from phasetop.monitor.formats.render import plain_report
@@ -61,7 +61,7 @@ def test_version_1_is_still_read():
 
 def test_no_type_or_field_of_version_1_has_been_renamed():
     def check(hint, raw):
-        if dataclasses.is_dataclass(hint) and isinstance(raw, dict):
+        if hasattr(hint, "__struct_fields__") and isinstance(raw, dict):
             hints = typing.get_type_hints(hint)
             lost = {(hint.__name__, name) for name in raw.keys() - hints.keys()}
             assert lost <= RETIRED, "A renamed field would be lost from old recordings. List a removed one as retired."
@@ -75,20 +75,17 @@ def test_no_type_or_field_of_version_1_has_been_renamed():
         check(TYPES[event["type"]], event["fields"])
 
 
-@dataclasses.dataclass(frozen=True)
-class LaterCounters:
+class LaterCounters(Struct, frozen=True):
     generated_tokens: float | None = None
     novel: float = 7.0
 
 
-@dataclasses.dataclass(frozen=True)
-class LaterReplica:
+class LaterReplica(Struct, frozen=True):
     counters: LaterCounters
     novel: tuple[LaterCounters, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
-class LaterReading:
+class LaterReading(Struct, frozen=True):
     """As a later release might have it: most fields gone at each depth, and new ones with defaults."""
 
     time_s: float

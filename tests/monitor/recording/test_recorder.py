@@ -2,9 +2,9 @@ import gzip
 import json
 import os
 import threading
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from bench import captures
 from phasetop.collectors.engines.source import EngineSource

@@ -1,8 +1,8 @@
 import itertools
 import random
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from phasetop.monitor.pipeline import Marker
 from phasetop.monitor.report import events as report_events

@@ -1,8 +1,7 @@
 """The figures that single requests give, against values worked out on paper."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from bench.sockets.traces import TRACES, play

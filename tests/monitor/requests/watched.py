@@ -1,6 +1,6 @@
 """A server with scripted requests, watched through the ordinary analysis."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from phasetop.collectors.readings.engine import EngineReading, ServerInfo
 from phasetop.collectors.readings.request import TIMED_BY_SOCKETS, CacheMiss, PromptChange, Request, RequestReading

@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from phasetop.collectors.readings.engine import Histogram
 from phasetop.monitor.serving.fleet import comparisons, fleet_totals, merged_latency, odd_one_out
