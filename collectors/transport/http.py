@@ -19,6 +19,7 @@ from phasetop.collectors.secrets import basic_token, keep_secret
 from phasetop.collectors.transport import failures
 from phasetop.collectors.transport.access import Access, AccessError, tls_context
 from phasetop.collectors.transport.address import Address
+from phasetop.collectors.transport.client import Client
 from phasetop.collectors.transport.deadlines import Deadlines
 from phasetop.collectors.transport.environment_proxy import proxy_for
 from phasetop.collectors.transport.reply import Reply, ReplyTimeout, Stream, TransportError, parse_json
@@ -34,6 +35,7 @@ _DEADLINES = Deadlines()
 _ENGINES_METRICS = ("/metrics", "/prometheus/metrics")
 _ANY_METRICS = (*_ENGINES_METRICS, "/v1/metrics")
 _NO_GATEWAY = Access()
+_USUAL_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity", "Connection": "keep-alive", "User-Agent": "phasetop"}
 
 
 class Endpoint:
@@ -49,7 +51,7 @@ class Endpoint:
         self.metrics_obstacle: str | None = None  # why the last request for metrics did not reach the engine's
         self._route = failures.Route(address, access, has_key=bool(api_key))
         self._wants_key: dict[str, bool] = {}  # by the first part of a path: the key in place of the login
-        self._client: httpx.Client | None = None
+        self._client: Client | None = None
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._lock = threading.Lock()
 
@@ -140,7 +142,6 @@ class Endpoint:
             self._exchange(method, path, body, timeout_s, self._remember_socket) as response,
         ):
             text = b"".join(self._bounded(response)).decode(errors="replace")
-        del response.stream  # it points back at the response, which would then wait for the garbage collector
         status = response.status_code
         asks_for_login = status == 401 and response.headers.get("www-authenticate", "").lower().startswith("basic")
         return Reply(status, text, sent_s, self.clock(), response.url.path, asks_for_login)
@@ -156,17 +157,14 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
     ) -> Iterator[httpx.Response]:
         client, began_reply = self._connected(), False
-        extensions: dict[str, object] = {"trace": trace}
+        timeouts = httpx.Timeout(timeout_s, connect=TIMEOUT_S).as_dict()
+        extensions: dict[str, object] = {"trace": trace, "timeout": timeouts}
         if host := self.access.header("Host"):  # the certificate is that of the host that is asked for
             extensions["sni_hostname"] = host.partition(":")[0]
         if self._wants_key.get(_area(path)):
             headers = {**(headers or {}), "Authorization": f"Bearer {self.api_key}"}
-        timeout = httpx.Timeout(timeout_s, connect=TIMEOUT_S)
         try:
-            url = self._url(path)
-            with client.stream(
-                method, url, json=body, headers=headers, timeout=timeout, extensions=extensions
-            ) as reply:
+            with contextlib.closing(client.send(method, self._url(path), body, headers, extensions)) as reply:
                 began_reply = True
                 yield reply
         except self._network_errors() as error:
@@ -202,17 +200,17 @@ class Endpoint:
                 )
             yield chunk
 
-    def _connected(self) -> httpx.Client:
+    def _connected(self) -> Client:
         with self._lock:
             if self._client is None:
                 try:
-                    self._client = httpx.Client(headers=self._headers(), transport=self._transport(), trust_env=False)
+                    self._client = Client(self._transport(), self._headers())
                 except AccessError as error:
                     raise TransportError(str(error)) from error
             return self._client
 
     def _headers(self) -> httpx.Headers:
-        headers = httpx.Headers({"Accept-Encoding": "identity", "User-Agent": "phasetop"})
+        headers = httpx.Headers(_USUAL_HEADERS)
         if self.address.login:
             headers["Authorization"] = f"Basic {basic_token(*self.address.login)}"
         headers.update(self.access.headers)

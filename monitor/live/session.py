@@ -28,6 +28,7 @@ from phasetop.monitor.snapshot.server import Snapshot
 NONE_FOUND = "No LLM server is running on this machine. Name one, as in `phasetop host:8000`, or try `phasetop demo`."
 _GRACE = 0.4  # of an interval: how long a tick waits for slow sources
 _LONGEST_GRACE_S = 1.0
+_LONGEST_HEAD_START_S = 0.01
 _DISCOVER_EVERY_S = 3.0
 
 LocalHardware = Callable[[Callable[[], frozenset[int]]], Sequence[HardwareSource]]
@@ -186,7 +187,14 @@ class Session:
         return (self.proxy.pid,) if self.proxy else ()
 
     def _poll(self, pollers: list[Poller], grace_s: float) -> None:
-        self._wait_for([poller for poller in pollers if poller.ask()], grace_s)
+        """Each gets a short head start: threads that all run at once spend a fifth of their time on taking turns."""
+        head_start_s = min(_LONGEST_HEAD_START_S, grace_s / 2 / max(len(pollers), 1))
+        asked = []
+        for poller in pollers:
+            if poller.ask():
+                asked.append(poller)
+                poller.wait(head_start_s)
+        self._wait_for(asked, grace_s)
 
     def _wait_for(self, pollers: list[Poller], grace_s: float) -> None:
         end_s = now_s() + grace_s

@@ -42,6 +42,15 @@ def test_a_redirect_is_not_followed():
     assert followed == []
 
 
+def test_a_load_balancers_cookie_is_sent_back():
+    sticky = b"HTTP/1.1 200 OK\r\nSet-Cookie: route=b; Path=/\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+    with http_server({"/": Raw(lambda handler: handler.wfile.write(sticky))}) as (url, asked):
+        server = endpoint(url)
+        server.get("/")
+        server.get("/metrics")
+    assert [headers["Cookie"] for _, headers in asked] == [None, "route=b"]
+
+
 def test_a_refused_connection_says_what_to_do():
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
