@@ -15,6 +15,7 @@ from phasetop.collectors.transport.json_fields import words
 
 START_TIME = "process_start_time_seconds"
 MAX_REPLICAS = 1024
+_MEAN_ONLY = ("queue", "prefill", "decode")  # no figure uses their buckets, which are a third of all that is read
 
 Names = Mapping[str, tuple[str, ...]]  # our field: the engine's names for it, newest first, without the prefix
 
@@ -28,8 +29,9 @@ class MetricNames(Struct, frozen=True):
 
     def reader(self) -> ExpositionReader:
         wanted = {name for table in (self.gauges, self.counters) for names in table.values() for name in names}
-        parts = ("_sum", "_count", "_bucket")
-        wanted |= {name + part for names in self.histograms.values() for name in names for part in parts}
+        for field, names in self.histograms.items():
+            parts = ("_sum", "_count") if field in _MEAN_ONLY else ("_sum", "_count", "_bucket")
+            wanted |= {name + part for name in names for part in parts}
         return ExpositionReader((wanted | {*self.others, START_TIME}).__contains__, self.prefix)
 
     def replica(self, name: str, scrape: Scrape) -> Replica:

@@ -17,7 +17,7 @@ from phasetop.collectors.plain_text import plain_text
 from phasetop.monitor.recording.format import LARGEST_NUMBER, MAX_TEXT_CHARS
 
 Decoder = Callable[[Any, Any], Any]  # from a JSON value, and what stood in its place before
-_PLAIN = frozenset({int, bool, str, type(None)})
+_PLAIN = frozenset({int, bool, type(None)})
 _NUMBERS = frozenset({int, float})
 
 
@@ -25,6 +25,8 @@ def encode(value: Any, before: Any = None) -> Any:
     kind: type[Any] = type(value)
     if kind is float:
         return value if -LARGEST_NUMBER < value < LARGEST_NUMBER else None
+    if kind is str:
+        return value if value.isprintable() else plain_text(value, MAX_TEXT_CHARS)  # it may not even be valid Unicode
     if kind in _PLAIN:
         return value
     if kind is tuple:

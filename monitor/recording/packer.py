@@ -1,9 +1,10 @@
 """Turns ticks into the bytes of a recording: segments that can each be read without those before."""
 
-import json
 import time
 import zlib
 from collections.abc import Callable, Sequence
+
+from msgspec import json
 
 from phasetop.monitor.pipeline import Event, ProbeEvent, TargetLeft, TargetSetup
 from phasetop.monitor.recording import codec
@@ -23,7 +24,6 @@ from phasetop.monitor.snapshot.server import Snapshot
 
 SEGMENT_TICKS = 120
 _SEGMENT_BYTES = 4 << 20
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class TickListener:
@@ -97,7 +97,7 @@ def _entry(index: int | None, value: object, before: object) -> dict[str, object
 
 
 def _line(value: object) -> bytes:
-    line = _to_json(value).encode() + b"\n"
+    line = json.encode(value) + b"\n"
     if len(line) > MAX_LINE_BYTES:
         raise RecordingError(f"one tick's readings take over {MAX_LINE_BYTES >> 20} MiB")
     return line
