@@ -188,7 +188,7 @@ class Session:
 
     def _poll(self, pollers: list[Poller], grace_s: float) -> None:
         """Each gets a short head start: threads that all run at once spend a fifth of their time on taking turns."""
-        head_start_s = min(_LONGEST_HEAD_START_S, grace_s / 2 / max(len(pollers), 1))
+        head_start_s = min(_LONGEST_HEAD_START_S, grace_s / max(len(pollers), 1))
         asked = []
         for poller in pollers:
             if poller.ask():
