@@ -22,6 +22,7 @@ from phasetop.widgets.state import SPANS, WANTS_DEMO, Prompt, State
 
 _NOTICE_S = 6.0
 _LONGEST_TYPED = 40
+_LONGEST_WRITE = 8192  # a Windows console garbles longer ones
 _HEAL_EVERY_S = 30.0  # only what changes is sent, so a line from `wall` would otherwise stay for good
 # Clicks and the wheel. Textual would also ask for every motion, which costs more than all the drawing.
 _MOUSE_ON, _MOUSE_OFF = "\x1b[?1000h\x1b[?1006h", "\x1b[?1000l\x1b[?1006l"
@@ -49,7 +50,7 @@ class Dashboard(App[str]):
         self.feed = feed
         self.state = state
         self._palettes = list(themes)
-        self.canvas = Canvas(self._painter())
+        self.canvas = Canvas(self._painter(), self._send)
         self._markers = 0
         self._uses_mouse = uses_mouse
         self._proxy = feed.session.proxy if feed.session else None
@@ -127,8 +128,13 @@ class Dashboard(App[str]):
         self.canvas.show(frame(self.state, *self.size), self.size.width)
 
     def _report_mouse(self, wanted: bool) -> None:
-        if self._driver is not None and self._uses_mouse:
-            self._driver.write(_MOUSE_ON if wanted else _MOUSE_OFF)
+        if self._uses_mouse:
+            self._send(_MOUSE_ON if wanted else _MOUSE_OFF)
+
+    def _send(self, codes: str) -> None:
+        if self._driver is not None:
+            for start in range(0, len(codes), _LONGEST_WRITE):
+                self._driver.write(codes[start : start + _LONGEST_WRITE])
 
     def _resume(self) -> None:
         self._report_mouse(True)
@@ -274,4 +280,4 @@ class Dashboard(App[str]):
         self._say("The wheel and clicks work." if self._uses_mouse else "The mouse selects text. M takes it back.")
 
     def action_repaint(self) -> None:
-        self.canvas.repaint()
+        self.canvas.refresh()

@@ -44,6 +44,12 @@ class Terminal:
     def text(self):
         return "\n".join(self.screen.display)
 
+    @property
+    def cells(self):
+        """Those below the header, whose clock runs on. A blank's own colour does not show."""
+        cells = (self.screen.buffer[y][x] for y in range(1, self.screen.lines) for x in range(self.screen.columns))
+        return [(cell.bg, cell.reverse) if cell.data == " " else cell for cell in cells]
+
     def resize(self, columns, rows):
         self.screen.resize(rows, columns)
         fcntl.ioctl(self.far, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
@@ -134,6 +140,18 @@ def test_stray_output_is_painted_over_and_the_mouse_reports_no_motion(start):
     assert terminal.ends_restored() == 0
     assert terminal.sent.rindex(b"\x1b[?1000l") > terminal.sent.rindex(b"\x1b[?1000h")
     assert b"\x1b[?1003h" not in terminal.sent and b"\x1b[?1002h" not in terminal.sent
+
+
+def test_the_changed_cells_add_up_to_what_a_whole_repaint_shows(start):
+    terminal = start("demo", "--interval", "0.1")
+    for keys, words in (("r", "─ Requests"), ("d", "─ Diagnosis"), ("d", "─ Phase"), (" ", "paused")):
+        terminal.press(keys, then=words)
+    terminal.until(lambda: terminal.sent.endswith(b"\x1b[m"))
+    built_up = terminal.cells
+    os.write(terminal.far, b"\x1b[2J")
+    terminal.until(lambda: not terminal.text.strip())
+    terminal.press("\x0c")
+    terminal.until(lambda: terminal.cells == built_up)
 
 
 def test_it_follows_a_resize_and_a_server_that_fails_and_comes_back(start):
