@@ -19,6 +19,7 @@ from bench.docs import replace_section
 from bench.engines import free_port
 
 WARM_UP_S = 4
+FLOOR = str(Path(__file__).with_name("floor.py"))
 FIRST_GAUGE = r"42(\.0)?\s*%|\b20 running|[Rr]unning\W+20\b"  # with --steady, KV is at 42% and 20 requests run
 COLUMNS = {"cpu_per_s": "{:.2%}", "rss_mb": "{:.0f} MiB", "bytes_per_s": "{:,.0f}"}
 
@@ -42,6 +43,7 @@ def commands(folder: Path, url: str) -> dict[str, list[str]]:
         "phasetop": [str(folder / "phasetop"), *ours],
         "vllmstat": [str(folder / "vllmstat"), "--url", url, "--interval", "1"],
         "vllmpytop": [str(folder / "vllmpytop"), "--url", url, "--interval", "1"],
+        "the floor": [str(folder / "python"), FLOOR, url],
         "phasetop watch": [str(folder / "phasetop"), "watch", *ours],
         "vllm-htop": [str(folder / "vllm-htop"), "--url", url, "--interval", "1"],
     }
@@ -77,9 +79,7 @@ def main() -> None:
         with mock_server("--engines", str(engines)) as url:
             loads[engines] = measure(commands(args.folder, url), args.rounds, WARM_UP_S, args.seconds)
     with mock_server("--steady") as url:
-        screens = {
-            name: command for name, command in commands(args.folder, url).items() if name in ("phasetop", "vllmstat")
-        }
+        screens = {name: commands(args.folder, url)[name] for name in ("phasetop", "vllmstat", "the floor")}
         starts = measure(screens, 7, 2.5, 0.1)
         subprocess.run(
             [sys.executable, "-c", f"import urllib.request as r; r.urlopen('{url}/ctl?mode=idle')"], check=True
@@ -93,16 +93,16 @@ def main() -> None:
         cells = (style.format(load[name][key]) for load in (one, many) for key, style in COLUMNS.items())
         lines.append(f"| {name} | {' | '.join(cells)} |")
     ratios = (
-        ("CPU, 1 engine", one, "phasetop", "vllmstat", "cpu_per_s"),
-        ("CPU, 13 engines", many, "phasetop", "vllmstat", "cpu_per_s"),
-        ("Bytes to the terminal", one, "phasetop", "vllmstat", "bytes_per_s"),
-        ("Memory", one, "phasetop", "vllmstat", "rss_mb"),
-        ("Time to the first gauge", starts, "phasetop", "vllmstat", "ready_s"),
-        ("CPU of `watch`", one, "phasetop watch", "vllm-htop", "cpu_per_s"),
+        ("CPU, 1 engine", 1 / 6, one, "cpu_per_s"),
+        ("CPU, 13 engines", 1 / 15, many, "cpu_per_s"),
+        ("Bytes to the terminal", 1 / 6, one, "bytes_per_s"),
+        ("Memory", 0.85, one, "rss_mb"),
+        ("Time to the first gauge", 0.6, starts, "ready_s"),
     )
-    lines += ["", "| Measure | Against | Ratio |", "|---|---|--:|"]
-    for label, load, ours, theirs, key in ratios:
-        lines.append(f"| {label} | {theirs} | {load[ours][key] / load[theirs][key]:.2f} |")
+    lines += ["", "| As a share of vllmstat's | Aim | phasetop | The floor |", "|---|--:|--:|--:|"]
+    for label, aim, load, key in ratios:
+        ours, floor = (load[name][key] / load["vllmstat"][key] for name in ("phasetop", "the floor"))
+        lines.append(f"| {label} | {aim:.2f} | {ours:.2f} | {floor:.2f} |")
     lines += [
         "",
         f"The first gauge shows after {starts['phasetop']['ready_s']:.2f} s "

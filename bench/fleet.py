@@ -9,9 +9,11 @@ import platform
 import re
 import select
 import statistics
+import sys
 import time
 
 from bench import ptycost
+from bench.cost import FLOOR
 from bench.docs import replace_section
 from bench.engines import PHASETOP
 from bench.mock_fleet import mock_fleet
@@ -44,6 +46,11 @@ def key_times_s(run: ptycost.PtyRun) -> list[float]:
 
 def measure(warm_up_s: float, seconds: float) -> tuple[dict, list[float]]:
     with mock_fleet(SERVERS) as urls:
+        floor = ptycost.PtyRun([sys.executable, FLOOR, *urls], 120, 40, None)
+        try:
+            floor_cpu = ptycost.measure(floor, 5, seconds)["cpu_per_s"]
+        finally:
+            floor.close()
         # The device gives the bandwidth figures their full work.
         command = [PHASETOP, *urls, "--device", "H100"]
         run = ptycost.PtyRun(command, 120, 40, None)
@@ -51,7 +58,7 @@ def measure(warm_up_s: float, seconds: float) -> tuple[dict, list[float]]:
             cost = ptycost.measure(run, warm_up_s, seconds)
             if cost["exited_early"]:
                 raise SystemExit("The dashboard ended by itself.")
-            return cost, key_times_s(run)
+            return cost | {"floor_cpu": floor_cpu}, key_times_s(run)
         finally:
             run.close()
 
@@ -63,9 +70,9 @@ def section(cost: dict, keys_s: list[float], warm_up_s: float) -> list[str]:
         f"The dashboard on {SERVERS} mock vLLM servers at 1 Hz, in a 120x40 terminal, measured for "
         f"{cost['seconds']:.0f} s after {warm_up_s:.0f} s.",
         "",
-        "| CPU, of one core | Memory | From a key to its page, p95 |",
-        "|--:|--:|--:|",
-        f"| {cpu:.1%} | {memory / 1e6:.0f} MB | {p95_s * 1e3:.0f} ms |",
+        "| CPU, of one core | The floor's | Memory | From a key to its page, p95 |",
+        "|--:|--:|--:|--:|",
+        f"| {cpu:.1%} | {cost['floor_cpu']:.1%} | {memory / 1e6:.0f} MB | {p95_s * 1e3:.0f} ms |",
         "",
         f"Of {len(keys_s)} keys, the median took {statistics.median(keys_s) * 1e3:.0f} ms and the slowest "
         f"{keys_s[-1] * 1e3:.0f} ms. The terminal got {cost['bytes_per_s']:,} bytes/s.",
