@@ -193,7 +193,7 @@ class LlamaCpp(Adapter):
         missing["cache_hit_rate"] = _NO_CACHE_COUNT
         estimated = {"ttft_mean_s", "prefill_share"}
         if not self._has_metrics:
-            estimated |= {"steps_per_s", "prefill_tokens_per_s"}
+            estimated |= {"steps_per_s", "prefill_tokens_per_s", "decode_tokens_per_s"}
         if self._totals.cached_tokens is None:
             estimated.add("cache_hit_rate")
         if not self._states:

@@ -102,6 +102,7 @@ def test_with_metrics_off_it_names_the_flag_and_uses_the_slots():
     assert (snapshot.status, snapshot.now.decode_tokens_per_s, snapshot.running) == ("no_metrics", 30, 1)
     assert "--metrics" in snapshot.message
     assert "--metrics" in snapshot.missing["ttft_mean_s"]
+    assert "decode_tokens_per_s" in snapshot.estimated  # a request's last tokens come after the last poll that saw it
 
 
 def test_what_an_older_build_lacks_is_missing_with_the_way_to_get_it():

@@ -6,7 +6,7 @@ from pytest import approx
 
 from bench.sockets.traces import TRACES, play
 from bench.sockets.watching import true_prefill_share
-from phasetop.collectors.readings.engine import Counters, EngineReading, Replica, ServerInfo
+from phasetop.collectors.readings.engine import Counters, EngineReading, Quirks, Replica, ServerInfo
 from phasetop.collectors.readings.request import Request, RequestReading
 from phasetop.monitor.output.lines import Lines
 from phasetop.monitor.output.snapshot_json import snapshot_json
@@ -39,6 +39,18 @@ def test_streams_that_share_steps_add_their_rates_and_not_their_time():
     now = snapshot.now
     assert (now.decode_tokens_per_s, now.steps_per_s, now.batch, now.itl.mean_s) == approx((400, 50, 8, 0.02), rel=0.01)
     assert (snapshot.running, snapshot.total.prefill_share) == approx((8, 1 / 17.5), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("misses_last_tokens", "counted_per_s", "total"), [(True, 20, 301), (True, 40, 400), (False, 20, 200)]
+)
+def test_requests_make_up_a_total_only_where_the_engine_is_known_to_miss_tokens(
+    misses_last_tokens, counted_per_s, total
+):
+    def engine(time_s):
+        return replace(counting(counted_per_s)(time_s), quirks=Quirks(misses_last_tokens=misses_last_tokens))
+
+    assert Watched(engine).run([stream(1, 100.5, tokens=301)], 10)[-1].total.generated_tokens == approx(total)
 
 
 def test_a_wait_in_the_queue_is_no_prefill():
