@@ -1,6 +1,6 @@
 """`--prometheus`: the engines that a Prometheus scrapes, as targets."""
 
-from dataclasses import replace
+import dataclasses
 
 from phasetop.cli.console.output import tell
 from phasetop.cli.options.settings import Settings, UsageError
@@ -11,6 +11,7 @@ from phasetop.collectors.prometheus.api import QueryApi
 from phasetop.collectors.prometheus.endpoint import ScrapedEndpoint
 from phasetop.collectors.prometheus.fleet import MAX_ENGINES, PrometheusFleet, ScrapedEngine
 from phasetop.collectors.prometheus.names import own_names
+from phasetop.collectors.readings.records import replace
 from phasetop.collectors.transport.address import AddressError, parse_address
 from phasetop.collectors.transport.http import Endpoint
 from phasetop.monitor.live.server_poller import Target
@@ -52,7 +53,8 @@ class PrometheusFinder:
         endpoint = ScrapedEndpoint(self._fleet, engine, may_leave=not (self._fixed or is_named))
         poll_s = self._settings.interval
         interval_s = max(engine.interval_s, poll_s)
-        settings = replace(self._settings, interval=interval_s, window=max(self._settings.window, interval_s))
-        target = make_target(endpoint.address, engine.name, replace(settings, cert=None, cert_key=None))
+        window_s = max(self._settings.window, interval_s)
+        settings = dataclasses.replace(self._settings, interval=interval_s, window=window_s, cert=None, cert_key=None)
+        target = make_target(endpoint.address, engine.name, settings)
         setup = replace(target.setup, lag_s=poll_s + _MARKING_S)
         return replace(target, setup=setup, endpoint=endpoint, engine=engine.engine, local=LocalServer())

@@ -2,6 +2,8 @@
 
 A record is a msgspec Struct. Beside a frozen dataclass it takes a fraction of the time to define, which every start
 pays for, and to make or copy, which every tick does many times for each server.
+
+This `replace` copies only structs, and that of `dataclasses` only dataclasses. mypy does not tell the two apart.
 """
 
 from typing import TYPE_CHECKING
