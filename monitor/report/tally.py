@@ -27,6 +27,7 @@ class Tally(Struct):
     # One by one, of the requests that the sockets or the proxy saw.
     seen_ttfts_s: list[float] | None = None
     seen_durations_s: list[float] | None = None
+    answered: float | None = None  # with those whose first token has no time
     ended: float | None = None
     failed: float | None = None
     abandoned: float | None = None
@@ -85,7 +86,7 @@ class Tally(Struct):
 
     @property
     def first_tokens(self) -> float:
-        return self.first_token_waits.count if self.first_token_waits else 0.0
+        return max(self.first_token_waits.count if self.first_token_waits else 0.0, self.answered or 0.0)
 
     def figures(self) -> Figures:
         return Figures(
@@ -124,6 +125,7 @@ def work_since(after: Figures, before: Figures) -> Tally:
         first_token_waits=_observed_since(first_token_waits(after), first_token_waits(before)),
         token_waits=_observed_since(after.itl.histogram, before.itl.histogram),
         whole_waits=_observed_since(after.end_to_end.histogram, before.end_to_end.histogram),
+        answered=_growth(after.requests, before.requests),
         ended=_growth(after.ended_requests, before.ended_requests),
         failed=_growth(after.failed_requests, before.failed_requests),
         abandoned=_growth(after.abandoned_requests, before.abandoned_requests),

@@ -114,6 +114,7 @@ class Books:
         work.abandoned += request.outcome == "abandoned"
         if request.outcome in ("error", "abandoned"):
             return
+        work.untimed += request.streams is False and request.first_token_s is None
         work.whole.single.append(request.duration_s or 0.0)
         if request.decode_s is not None and not request.joined_late:
             work.decodes_known += 1

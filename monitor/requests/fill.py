@@ -100,7 +100,7 @@ def _value(name: str, figures: Figures) -> float | None:
 
 
 def _improved(names: Collection[str], engine: Figures, ours: Figures) -> set[str]:
-    covers_enough = (ours.requests or 0.0) >= _ENOUGH * (engine.requests or 0.0)
+    covers_enough = ours.ttft.samples >= _ENOUGH * (engine.requests or 0.0)
     return {
         name for name in names if _value(name, ours) is not None and (covers_enough or _value(name, engine) is None)
     }

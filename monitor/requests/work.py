@@ -55,6 +55,7 @@ class Work(Struct):
     prompts_counted: float = 0.0  # requests whose server said how much of the prompt was cached
     prompt_tokens_computed: float = 0.0
     prompt_tokens_cached: float = 0.0
+    untimed: float = 0.0  # requests that were answered whole, so that their first token has no time
     ended: float = 0.0
     failed: float = 0.0
     abandoned: float = 0.0
@@ -102,7 +103,7 @@ def figures_of(work: Work) -> Figures:
         generated_tokens=work.tokens,
         prompt_tokens_computed=work.prompt_tokens_computed if counted else None,
         prompt_tokens_cached=work.prompt_tokens_cached if counted else None,
-        requests=ttft.samples,
+        requests=ttft.samples + work.untimed,
         ended_requests=work.ended,
         failed_requests=work.failed,
         abandoned_requests=work.abandoned,

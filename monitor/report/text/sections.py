@@ -153,7 +153,7 @@ def _load_table(
             mark(report, "decode_tokens_per_s", speed(work.decode_tokens_per_s)),
             mark(report, "ttft_mean_s", wait(whole.ttft.mean_s)),
             percentile(report, whole.ttft.p95_s),
-            numbers.count(whole.first_tokens),
+            numbers.count(whole.ttft.samples),
             mark(report, "itl_mean_s", wait(whole.itl.mean_s)),
             *[numbers.count((whole.failed or 0.0) + (whole.abandoned or 0.0))] * has_losses,
             *([_MET[meets(targets, whole.figures())]] if targets else []),

@@ -11,6 +11,7 @@ from phasetop.collectors.readings.request import Request, RequestReading
 from phasetop.monitor.output.lines import Lines
 from phasetop.monitor.output.snapshot_json import snapshot_json
 from phasetop.monitor.pipeline import ProbeEvent
+from phasetop.monitor.report.tally import work_since
 from phasetop.monitor.snapshot.server import ProbeSpeeds
 from tests.monitor.requests.watched import Watched, stream
 
@@ -51,6 +52,14 @@ def test_requests_make_up_a_total_only_where_the_engine_is_known_to_miss_tokens(
         return replace(counting(counted_per_s)(time_s), quirks=Quirks(misses_last_tokens=misses_last_tokens))
 
     assert Watched(engine).run([stream(1, 100.5, tokens=301)], 10)[-1].total.generated_tokens == approx(total)
+
+
+def test_a_reply_that_did_not_stream_counts_as_a_request_and_gives_no_ttft():
+    whole = replace(stream(1, 100.5, source="proxy"), first_token_s=None, last_token_s=None, streams=False)
+    snapshots = Watched().run([whole], 5)
+    total = snapshots[-1].total
+    assert (total.requests, total.ttft.samples) == (1, 0)
+    assert work_since(total, snapshots[0].total).first_tokens == 1
 
 
 def test_a_wait_in_the_queue_is_no_prefill():
