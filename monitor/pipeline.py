@@ -135,7 +135,7 @@ class TargetAnalysis:
         snapshot = self._server_state(now_s)
         if snapshot.status in ("ok", "no_metrics", "sleeping") and self._engine.replicas:
             snapshot = self._with_figures(snapshot)
-        self._requests.tick(snapshot)
+        self._requests.tick(snapshot, self._engine.quirks)
         snapshot = with_requests(snapshot, self._requests.latest, self._engine.quirks)
         snapshot = self._with_probe(snapshot)
         snapshot = replace(snapshot, bandwidth=present_traffic(snapshot, self._model.problem))

@@ -127,6 +127,7 @@ class Quirks(Struct, frozen=True):
     steps_may_repeat: bool = False  # each API server may count the same step
     side_effect: str | None = None  # what watching does to the server, and how to avoid it
     misses_last_tokens: bool = False  # those that a request makes after the last poll that saw it
+    waits_only_for_slots: bool = False  # a request that finds one free starts at once
 
 
 class EngineReading(Struct, frozen=True):

@@ -26,6 +26,8 @@ def _of_traffic(context: RuleContext) -> _Parts:
     has_just_loaded = reloads and context.snapshot.time_s - reloads[-1].time_s <= _RECENT_LOAD_S
     prefill_s, decode_s = figures.prefill_s, figures.decode_s
     if prefill_s is None and figures.ttft.mean_s is not None:
+        if figures.queue_s is None and context.history.queue.peak:
+            return {}  # requests have waited, and nothing says how much of their TTFT that was
         prefill_s = max(figures.ttft.mean_s - (figures.queue_s or 0.0), 0.0)
     if decode_s is None and figures.itl.mean_s and figures.requests and figures.generated_tokens:
         decode_s = figures.itl.mean_s * figures.generated_tokens / figures.requests

@@ -138,7 +138,7 @@ class SocketFeed:
 
 
 def _lacks_figures(reading: EngineReading) -> bool:
-    """Its metrics lack a live rate, TTFT or the queue."""
+    """Its metrics lack a live rate, TTFT or the queue. A local server's TTFT is also worth more than a rough mean."""
     if reading.info is None or reading.status == "unauthorized":
         return False
     quirks = reading.quirks
@@ -149,6 +149,7 @@ def _lacks_figures(reading: EngineReading) -> bool:
             replica.counters.generated_tokens is None
             or replica.waiting is None
             or (replica.latencies.ttft is None and not quirks.histograms_start_late)
+            or (reading.process is not None and replica.latencies.ttft is not None and not replica.latencies.ttft.edges)
             for replica in reading.replicas
         )
     )

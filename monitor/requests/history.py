@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
+from phasetop.collectors.readings.engine import Quirks
 from phasetop.collectors.readings.records import replace
 from phasetop.collectors.readings.request import Request, RequestReading, Source
 from phasetop.monitor.requests.books import Books
 from phasetop.monitor.requests.chunks import TokensPerChunk
 from phasetop.monitor.requests.queue import QueueJudge
+from phasetop.monitor.requests.starts import SlotStarts
 from phasetop.monitor.requests.work import Work, ratio
 from phasetop.monitor.snapshot.requests import RequestsView
 from phasetop.monitor.snapshot.server import Figures, Snapshot
@@ -44,6 +46,7 @@ class RequestHistory:
         self.tokens_per_chunk = TokensPerChunk()
         self._books = Books(window_s)
         self._queue = QueueJudge()
+        self._starts = SlotStarts()
         self._readings: dict[Source, RequestReading] = {}  # since the last tick
         self._finished: list[Request] = []
         self._recent: deque[Request] = deque(maxlen=_RECENT)
@@ -58,7 +61,7 @@ class RequestHistory:
         if reading.problem is None:
             self._readings[reading.source] = reading
 
-    def tick(self, engine: Snapshot) -> None:
+    def tick(self, engine: Snapshot, quirks: Quirks) -> None:
         """`engine` holds what the server itself says at this tick."""
         if not self._problems:
             return
@@ -68,11 +71,15 @@ class RequestHistory:
         in_flight = self.tokens_per_chunk.scaled(seen)
         finished = self.tokens_per_chunk.scaled(sorted(self._finished, key=lambda each: each.ended_s or 0.0))
         self._finished = []
+        shows_queue, partial = any(reading.shows_queue for reading in readings.values()), _partial(readings)
+        if quirks.waits_only_for_slots and not (shows_queue or partial) and (slots := _slots(engine)):
+            self._starts.note((*in_flight, *finished), self._recent, slots)
+        in_flight, finished = self._starts.filled_in(in_flight), self._starts.filled_in(finished)
         self._recent += finished
         view = RequestsView(
             sources=tuple(sorted(readings)),
             problem=None if readings else next(filter(None, self._problems.values()), None),
-            partial=_partial(readings),
+            partial=partial,
             proxy_url=readings["proxy"].listens_at if "proxy" in readings else None,
             in_flight=in_flight,
             finished=finished,
@@ -82,7 +89,7 @@ class RequestHistory:
             self._ticked_s = None
             self.latest = RequestFigures(view, total=self.latest.total, exact=self.latest.exact)
             return
-        self.latest = self._figures(view, engine, any(reading.shows_queue for reading in readings.values()))
+        self.latest = self._figures(view, engine, shows_queue)
 
     def _figures(self, view: RequestsView, engine: Snapshot, shows_queue: bool) -> RequestFigures:
         now_s, info = engine.time_s, engine.info
@@ -94,7 +101,6 @@ class RequestHistory:
         rough = self._rough.union(*(request.estimated for request in view.in_flight))
         if "sockets" in view.sources and "proxy" not in view.sources:
             rough |= {"output_tokens", "ttft_s"}
-        slots = info.launch.slots if info and not info.other_models else None
         now, total = self._books.window(now_s), self._books.total()
         if "proxy" not in self._problems:  # to the sockets, a failure is one more short reply
             now, total = replace(now, failed_requests=None), replace(total, failed_requests=None)
@@ -102,11 +108,15 @@ class RequestHistory:
             view,
             now,
             total,
-            self._queue.waiting(view.in_flight, now_s, shows_queue, slots),
+            self._queue.waiting(view.in_flight, now_s, shows_queue, _slots(engine)),
             shows_queue,
             frozenset(name for name, parts in _RESTS_ON.items() if not parts & rough),
             {each.end_s: _point(each.work) for each in self._books.revised},
         )
+
+
+def _slots(engine: Snapshot) -> int | None:
+    return engine.info.launch.slots if engine.info and not engine.info.other_models else None
 
 
 def _partial(readings: Mapping[Source, RequestReading]) -> str | None:

@@ -19,13 +19,17 @@ def three_clients(url, model):
     return lambda: run_clients(url, model, clients)
 
 
-def test_llama_server_without_metrics_gets_a_row_for_each_request_and_a_speed(llama_server):
-    server = llama_server("-np", "1", metrics=False)
+@pytest.mark.parametrize("metrics", [False, True])
+def test_llama_server_gets_a_row_for_each_request_with_its_wait_and_a_speed(llama_server, metrics):
+    server = llama_server("-np", "1", metrics=metrics)
     lines, truths = watched(server.url, three_clients(server.url, None))
     result = score(finished(lines), truths)
 
     assert (result.found, result.extra) == (result.requests, 0) and result.found >= 2
     assert lines[-1]["total"]["generated_tokens"] == pytest.approx(sum(each.chunks for each in truths), rel=0.1)
+    first, second, _ = sorted(truths, key=lambda each: each.first_token_s)
+    waits_s = [row["queue_s"] for row in finished(lines)]
+    assert waits_s[:2] == pytest.approx([0, first.last_token_s - second.began_s], abs=0.3)
 
 
 def test_ollamas_queue_is_seen_and_its_polls_are_no_requests(tmp_path):

@@ -206,6 +206,7 @@ class LlamaCpp(Adapter):
             frozenset(estimated),
             side_effect=side_effect,
             misses_last_tokens=not self._has_metrics,
+            waits_only_for_slots=True,
         )
 
 
