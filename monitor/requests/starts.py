@@ -16,20 +16,18 @@ class SlotStarts:
         self._started_s: dict[int, float | None] = {}  # of the requests that have had a token, by id
 
     def note(self, current: Sequence[Request], ended: Reversible[Request], slots: int) -> None:
-        """`current` are in flight or have just ended."""
+        """`current` are in flight or have just ended. The proxy's records are exact, and get no estimate."""
         known, self._started_s = self._started_s, {}
         for request in current:
             if request.id in known:
                 self._started_s[request.id] = known[request.id]
-            elif request.started_s is None and request.ttft_s is not None:
+            elif request.source == "sockets" and request.started_s is None and request.ttft_s is not None:
                 others = [*current, *_ended_since(request.began_s, ended)]
                 self._started_s[request.id] = _start_s(request, others, slots)
 
     def filled_in(self, requests: Sequence[Request]) -> tuple[Request, ...]:
         return tuple(
-            each
-            if (started_s := self._started_s.get(each.id)) is None
-            else replace(each, started_s=started_s, estimated=each.estimated | {"queue_s"})
+            each if (started_s := self._started_s.get(each.id)) is None else replace(each, started_s=started_s)
             for each in requests
         )
 

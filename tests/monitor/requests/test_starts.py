@@ -57,6 +57,11 @@ def test_slots_give_no_wait_on_an_engine_with_other_limits_or_where_some_request
     assert waits_s(other_limits[-1]) == waits_s(partial[-1]) == {0: None, 1: None}
 
 
+def test_the_proxys_exact_records_get_no_estimate():
+    last = Watched(with_slots(1)).run([stream(0, 100.5), stream(1, 100.7, ttft_s=3.8, source="proxy")], 8)[-1]
+    assert waits_s(last) == {0: 0, 1: None}
+
+
 def test_a_wait_that_cannot_be_told_from_prefill_is_not_called_prefill():
     snapshots = Watched().run(in_turn(1, 3), 10)
     assert any(each.waiting for each in snapshots)
