@@ -93,16 +93,16 @@ def main() -> None:
         cells = (style.format(load[name][key]) for load in (one, many) for key, style in COLUMNS.items())
         lines.append(f"| {name} | {' | '.join(cells)} |")
     ratios = (
-        ("CPU, 1 engine", 1 / 6, one, "cpu_per_s"),
-        ("CPU, 13 engines", 1 / 15, many, "cpu_per_s"),
-        ("Bytes to the terminal", 1 / 6, one, "bytes_per_s"),
-        ("Memory", 0.85, one, "rss_mb"),
-        ("Time to the first gauge", 0.6, starts, "ready_s"),
+        ("CPU, 1 engine", one, "cpu_per_s"),
+        ("CPU, 13 engines", many, "cpu_per_s"),
+        ("Bytes to the terminal", one, "bytes_per_s"),
+        ("Memory", one, "rss_mb"),
+        ("Time to the first gauge", starts, "ready_s"),
     )
-    lines += ["", "| As a share of vllmstat's | Aim | phasetop | The floor |", "|---|--:|--:|--:|"]
-    for label, aim, load, key in ratios:
+    lines += ["", "| As a share of vllmstat's | phasetop | The floor |", "|---|--:|--:|"]
+    for label, load, key in ratios:
         ours, floor = (load[name][key] / load["vllmstat"][key] for name in ("phasetop", "the floor"))
-        lines.append(f"| {label} | {aim:.2f} | {ours:.2f} | {floor:.2f} |")
+        lines.append(f"| {label} | {ours:.2f} | {floor:.2f} |")
     lines += [
         "",
         f"The first gauge shows after {starts['phasetop']['ready_s']:.2f} s "

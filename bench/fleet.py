@@ -14,6 +14,7 @@ import time
 
 from bench import ptycost
 from bench.cost import FLOOR
+from bench.cost import measure as median_costs
 from bench.docs import replace_section
 from bench.engines import PHASETOP
 from bench.mock_fleet import mock_fleet
@@ -46,11 +47,7 @@ def key_times_s(run: ptycost.PtyRun) -> list[float]:
 
 def measure(warm_up_s: float, seconds: float) -> tuple[dict, list[float]]:
     with mock_fleet(SERVERS) as urls:
-        floor = ptycost.PtyRun([sys.executable, FLOOR, *urls], 120, 40, None)
-        try:
-            floor_cpu = ptycost.measure(floor, 5, seconds)["cpu_per_s"]
-        finally:
-            floor.close()
+        floor = median_costs({"floor": [sys.executable, FLOOR, *urls]}, rounds=1, warm_up_s=5, seconds=seconds)["floor"]
         # The device gives the bandwidth figures their full work.
         command = [PHASETOP, *urls, "--device", "H100"]
         run = ptycost.PtyRun(command, 120, 40, None)
@@ -58,7 +55,7 @@ def measure(warm_up_s: float, seconds: float) -> tuple[dict, list[float]]:
             cost = ptycost.measure(run, warm_up_s, seconds)
             if cost["exited_early"]:
                 raise SystemExit("The dashboard ended by itself.")
-            return cost | {"floor_cpu": floor_cpu}, key_times_s(run)
+            return cost | {"floor_cpu": floor["cpu_per_s"]}, key_times_s(run)
         finally:
             run.close()
 
