@@ -82,6 +82,11 @@ class DeviceView(Struct, frozen=True):
     on_battery: bool | None = None
     is_display_chip: bool = False  # a PC processor's small integrated GPU, which is no better for a model than its CPU
 
+    @property
+    def heat_is_unseen(self) -> bool:
+        """An empty `throttling` then speaks only for the other reasons, such as a CPU quota."""
+        return self.kind == "cpu" and self.temperature_c is None
+
 
 class HardwareView(Struct, frozen=True):
     """Everything known about the hardware behind one target."""

@@ -9,6 +9,7 @@ from phasetop.monitor.formats import numbers
 from phasetop.monitor.snapshot.hardware import DeviceView, HardwareView, Severity, Throttle
 from phasetop.monitor.snapshot.server import Snapshot
 
+HEAT_UNSEEN = "heat not read"
 _RANK = {"critical": 0, "warning": 1, "info": 2}
 NOT_LOCAL = "The server is not on this machine. Give --dcgm URL to read its GPUs, or --local if it is."
 
@@ -66,7 +67,8 @@ def throttle_summary(hardware: HardwareView) -> ThrottleSummary:
         text = describe_throttle(throttle)
         return ThrottleSummary(which + text, throttle.severity, text.removeprefix(throttle.label).lstrip(", "))
     if devices and all(device.throttling is not None for device in devices):
-        return ThrottleSummary("none")
+        is_partial = any(device.heat_is_unseen for device in devices)
+        return ThrottleSummary(f"none; {HEAT_UNSEEN}" if is_partial else "none")
     reasons = [*hardware.problems, *(device.throttling_missing for device in devices)]
     fallback = "No device is known to run the model. Give --gpu N." if hardware.devices else NOT_LOCAL
     return ThrottleSummary(next(filter(None, reasons), fallback), known=False)

@@ -40,7 +40,7 @@ def _devices(context: RuleContext) -> list[DeviceView]:
 
 def _slowdown_reasons(context: RuleContext) -> Unseen | None:
     for device in _devices(context):
-        if device.kind == "cpu" and device.temperature_c is None:
+        if device.heat_is_unseen:
             return Unseen("this CPU reports no temperature")
         if device.throttling is None:
             return Unseen(device.throttling_missing or "the driver does not report it")

@@ -13,7 +13,7 @@ from phasetop.monitor.report.text.answers import answer_section, limits_section,
 from phasetop.monitor.report.text.cells import bucket, clock, joules, level_name, mark, percentile, price
 from phasetop.monitor.serving.fleet import merged_latency, token_gaps
 from phasetop.monitor.serving.rates import ratio
-from phasetop.monitor.snapshot.phrases import describe_server, throttle_summary
+from phasetop.monitor.snapshot.phrases import HEAT_UNSEEN, describe_server, throttle_summary
 from phasetop.monitor.snapshot.server import Latency
 
 _LONG_RUN_S = 1800.0
@@ -73,6 +73,8 @@ def _hardware(report: TargetReport) -> Iterator[Fact]:
     remarks = [f"{reason.replace('_', ' ')} {clock(time_s)}" for reason, time_s in report.throttled_by_s.items()]
     if (hottest_c := report.peaks.get("temperature_c")) is not None:
         remarks.append(f"at most {hottest_c:.0f} °C")
+    elif any(device.heat_is_unseen for device in report.last.hardware.serving):
+        remarks.append(HEAT_UNSEEN)
     throttled_s = report.throttled_s
     value = numbers.DASH if throttled_s is None else f"~{clock(throttled_s)}" if throttled_s else "never"
     yield Fact("throttled", value, ", ".join(remarks))

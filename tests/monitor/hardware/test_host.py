@@ -4,6 +4,8 @@ from pytest import approx
 
 from phasetop.collectors.readings.hardware import HostReading, ProcessLoad
 from phasetop.monitor.hardware.host import host_view
+from phasetop.monitor.snapshot.hardware import HardwareView
+from phasetop.monitor.snapshot.phrases import throttle_summary
 
 HEALTHY = ProcessLoad(7, busy_cores=1.96, waiting_cores=0.05, major_faults_per_s=0, resident_bytes=4 << 30)
 HOST = HostReading("cpu", 2, busy_share=1.0, clock_hz=2e9, max_clock_hz=4e9, swap_in_bytes_per_s=0)
@@ -47,6 +49,12 @@ def test_a_cpu_hog_shows_as_other_cores_and_wait():
 def test_heat_gives_its_share_and_the_clock_lost():
     [heat] = view({}, {"thermal_share": 0.4}).throttling
     assert (heat.time_share, heat.clock_lost_share) == approx((0.4, 0.5))
+
+
+@pytest.mark.parametrize(("temperature_c", "text"), [(None, "none; heat not read"), (60, "none")])
+def test_a_cpu_with_no_temperature_gets_no_plain_all_clear(temperature_c, text):
+    device = replace(view({}, {"temperature_c": temperature_c}), serving=True)
+    assert throttle_summary(HardwareView((device,))).text == text
 
 
 def test_a_system_that_reports_nothing_is_not_called_unthrottled():
